@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo install test lint check-install constraints
+
+demo: install
+	$(BIN)/hostbench demo $(ARGS)
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-install: $(VENV)/.installed-dev
+	PYTHON=$(PYTHON) bash .ci/check-install
+
+# Pins the newest releases that pyproject.toml allows.
+constraints:
+	set -e; scratch=$$(mktemp -d); $(PYTHON) -m venv $$scratch; \
+	$$scratch/bin/python -m pip install --quiet '.[dev]'; \
+	$$scratch/bin/python -m pip list --format freeze --exclude hostbench --exclude pip \
+		--exclude setuptools > constraints.txt; rm -rf $$scratch
+
+$(VENV)/pyvenv.cfg:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("hostbench needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(INSTALL) --editable '.[aws]'
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+	$(INSTALL) --editable '.[dev]'
+	touch $(VENV)/.installed $@

@@ -1,0 +1,1 @@
+"""Tables with their sources, and no logic. `hostbench.tables` reads them."""

@@ -1,0 +1,1 @@
+"""One module per check. Each is listed in `hostbench.suites`."""

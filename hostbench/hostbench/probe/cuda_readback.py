@@ -1,0 +1,121 @@
+"""Writes random bytes to one idle GPU and reads them back, through the CUDA driver library.
+
+The probe runs this file in a child process, so that a hang or a crash in the driver costs one
+check. It prints one JSON object a line, and names the GPU before touching it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import os
+import random
+import sys
+import uuid
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
+
+BYTES = 4 * 2**20
+_NVML_INSUFFICIENT_SIZE = 7
+
+
+class CudaError(Exception):
+    pass
+
+
+class Driver:
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL("libcuda.so.1")
+
+    def __call__(self, function: str, *arguments: Any) -> None:
+        if code := getattr(self._library, function)(*arguments):
+            name = c_char_p()
+            self.has_answer("cuGetErrorName", code, byref(name))
+            label = (name.value or b"").decode("ascii", "replace")
+            raise CudaError({"call": function, "code": code, "error_name": label})
+
+    def has_answer(self, function: str, *arguments: Any) -> bool:
+        """For calls that only label the result, and that old drivers lack."""
+        return hasattr(self._library, function) and not getattr(self._library, function)(*arguments)
+
+
+def say(**fields: Any) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+def identify(cuda: Driver, device: c_int) -> dict[str, str | None]:
+    raw, address = ctypes.create_string_buffer(16), ctypes.create_string_buffer(32)
+    has_uuid = cuda.has_answer("cuDeviceGetUuid", raw, device)
+    has_address = cuda.has_answer("cuDeviceGetPCIBusId", address, len(address), device)
+    return {
+        "uuid": f"GPU-{uuid.UUID(bytes=raw.raw)}" if has_uuid else None,
+        "pci_address": address.value.decode("ascii", "replace") if has_address else None,
+    }
+
+
+def in_use(gpu_uuid: str | None) -> bool:
+    """A context takes hundreds of megabytes, which could be the last that a job has."""
+    handle, count = c_void_p(), c_uint(0)
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        if not gpu_uuid or nvml.nvmlInit_v2():
+            return False
+        if nvml.nvmlDeviceGetHandleByUUID(gpu_uuid.encode(), byref(handle)):
+            return False
+        listing = nvml.nvmlDeviceGetComputeRunningProcesses_v2(handle, byref(count), None)
+    except (OSError, AttributeError):
+        return False
+    return bool(listing == _NVML_INSUFFICIENT_SIZE)
+
+
+def pick_idle_device(cuda: Driver, seed: int, suspects: list[str]) -> c_int | None:
+    """Among the suspects if any is here, so that a neighbour's pass cannot clear one."""
+    count = c_int()
+    cuda("cuDeviceGetCount", byref(count))
+    if count.value < 1:
+        raise CudaError({"call": "cuDeviceGetCount", "code": 100, "error_name": "no device"})
+    devices = []
+    for ordinal in random.Random(seed).sample(range(count.value), count.value):
+        device = c_int()
+        cuda("cuDeviceGet", byref(device), ordinal)
+        devices.append((ordinal, device, identify(cuda, device)))
+    for ordinal, device, identity in [d for d in devices if d[2]["uuid"] in suspects] or devices:
+        if not in_use(identity["uuid"]):
+            say(ordinal=ordinal, **identity)
+            return device
+    return None
+
+
+def count_wrong_bytes(cuda: Driver, device: c_int) -> int:
+    context, memory = c_void_p(), c_uint64()
+    written, read = os.urandom(BYTES), ctypes.create_string_buffer(BYTES)
+    cuda("cuCtxCreate_v2", byref(context), c_uint(0), device)
+    cuda("cuMemAlloc_v2", byref(memory), c_size_t(BYTES))
+    cuda("cuMemcpyHtoD_v2", memory, written, c_size_t(BYTES))
+    cuda("cuMemcpyDtoH_v2", read, memory, c_size_t(BYTES))
+    cuda("cuMemFree_v2", memory)
+    cuda("cuCtxDestroy_v2", context)
+    return 0 if read.raw == written else sum(a != b for a, b in zip(read.raw, written))
+
+
+def main(seed: int, suspects: list[str]) -> int:
+    """Non-zero asks the probe for a second try. Wrong data never does: once is too often."""
+    say(visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"))
+    try:
+        cuda = Driver()
+        cuda("cuInit", c_uint(0))
+        device = pick_idle_device(cuda, seed, suspects)
+        if device is None:
+            say(result="busy")
+        else:
+            say(result="compared", bytes=BYTES, wrong_bytes=count_wrong_bytes(cuda, device))
+    except (OSError, AttributeError) as error:
+        say(result="no_library", reason=str(error))
+    except CudaError as error:
+        say(result="cuda_error", **error.args[0])
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))

@@ -1,0 +1,159 @@
+"""GPU events in a kernel log, whichever program printed it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from hostbench import ids
+from hostbench.errors import Unreadable
+from hostbench.probe.command import Command
+from hostbench.text import excerpt
+
+_GPU_LINES = "NVRM|SXid"
+# Both are read: the ring buffer wraps, and the journal rotates, is absent or is not ours to read.
+JOURNAL = Command(
+    "kernel_journal",
+    argv=("journalctl", "-k", "-b", "--no-pager", "--quiet", "-o", "short-monotonic"),
+    keep_lines=_GPU_LINES,
+)
+RING_BUFFER = Command(
+    "kernel_ring_buffer",
+    argv=("dmesg",),
+    second_try=True,
+    second_argv=("sudo", "-n", "dmesg"),
+    keep_lines=_GPU_LINES,
+)
+
+MAX_EVENTS = 10_000
+OFF_THE_BUS = 79
+RECOVERY_ACTION_CHANGED = 154
+
+_ADDRESS = r"([0-9a-fA-F:.]{5,20})"
+_XID = re.compile(rf"(NVRM: +Xid|SXid) +\((?:PCI:)?{_ADDRESS}[^)]{{0,40}}\): +([0-9]{{1,6}})\b")
+_GPU_AT = re.compile(rf"NVRM: GPU at (?:PCI:)?{_ADDRESS}: (GPU-[-0-9a-fA-F]{{36}})")
+_ABOUT_GPU = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_ADDRESS}")
+_SEVERITY = re.compile(r"[ ,](Non-?fatal|Fatal)[ ,]")
+_RECOVERY = re.compile(r"to 0x([0-9a-fA-F]{1,8})")
+_PROCESS_NAME = re.compile(r"name=[^,]{0,64},")
+
+_FROM_KERNEL = re.compile(
+    r"\s{0,20}(<\d{1,3}>)?\[ {0,8}\d{1,9}\.\d{6}\]"  # dmesg
+    r"|\s{0,20}\[\w{2,5}\.? \w{3,5}\.? +\d{1,2} [\d:]{8} \d{4}\]"  # dmesg -T
+    r"|\s{0,20}\[(\w{3} ?\d{1,2} \d\d:\d\d| +\+\d{1,6}\.\d{6})\]"  # dmesg -H
+    r"|\s{0,20}\d{4}-\d\d-\d\dT[\d:]{8},\d{6}[-+]\d\d"  # dmesg --time-format iso
+    r"|\s{0,20}kern +:\w{3,6} *:"  # dmesg -x
+    r"|\d{1,3},\d{1,20},\d{1,20},[^;]{1,40};"  # /dev/kmsg
+    r"|.{0,120}\bkernel: "  # journal and syslog
+)
+_FROM_SYSLOG = re.compile(
+    r"(\w{3} +\d{1,2} [\d:.]{8,15}|\d{4}-\d\d-\d\dT[\d:.]{8,18}\S{1,6}) \S+ [-\w./@()]+(\[\d+\])?: "
+)
+_UNMISTAKABLE = re.compile(r"NVRM: |nvswitch\d+: |^Linux version \d", re.MULTILINE)
+_SAMPLE_LINES = 200
+
+
+@dataclass
+class Event:
+    """Every line with the same code on the same device, so that a storm is one event."""
+
+    kind: str  # xid, sxid or adapter_init
+    code: int
+    pci_address: str | None
+    uuid: str | None
+    # The first of the gravest lines.
+    line: str
+    count: int = 0
+    # What the lines call themselves, if anything.
+    fatal: bool | None = None
+    # The driver has since withdrawn its request for a recovery action.
+    cleared: bool = False
+
+
+@dataclass
+class KernelLog:
+    events: list[Event] = field(default_factory=list)
+    has_kernel_lines: bool = False
+
+
+def looks_like(head: str) -> bool:
+    lines = [line[:300] for line in head.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
+    logged = sum(bool(_FROM_KERNEL.match(line) or _FROM_SYSLOG.match(line)) for line in lines)
+    return bool(_UNMISTAKABLE.search(head)) or (logged > 0 and logged >= len(lines) / 2)
+
+
+def parse(chunks: Iterable[str]) -> KernelLog:
+    """`chunks` hold whole lines. Memory does not grow with the length of the log."""
+    reader, has_kernel_lines = _Reader(), False
+    for chunk in chunks:
+        has_kernel_lines = has_kernel_lines or _has_kernel_lines(chunk)
+        if "NVRM" in chunk or "SXid" in chunk:
+            for line in chunk.split("\n"):
+                if "NVRM" in line or "SXid" in line:
+                    reader.read(line)
+    return KernelLog(list(reader.events.values()), has_kernel_lines)
+
+
+def facts(log: KernelLog) -> dict[str, object]:
+    return {
+        f"{kind}_codes": sorted({event.code for event in log.events if event.kind == kind})
+        for kind in ("xid", "sxid")
+    }
+
+
+def _has_kernel_lines(chunk: str) -> bool:
+    lines = chunk.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+    stamped = any(_FROM_KERNEL.match(line[:300]) for line in lines)
+    return stamped or " kernel: " in chunk or bool(_UNMISTAKABLE.search(chunk))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.events: dict[tuple[str, int, str | None], Event] = {}
+        self._uuids: dict[str | None, str | None] = {}
+        # Some messages name the GPU a line or two before they say what happened to it.
+        self._last_named: str | None = None
+
+    def read(self, line: str) -> None:
+        if match := _XID.search(line):
+            self._read_xid(match, line)
+        elif match := _GPU_AT.search(line):
+            if len(self._uuids) < MAX_EVENTS:
+                self._uuids[ids.pci_address(match[1])] = ids.gpu_uuid(match[2])
+        else:
+            self._read_unnumbered(line)
+
+    def _read_xid(self, match: re.Match[str], line: str) -> None:
+        kind = "sxid" if match[1] == "SXid" else "xid"
+        event = self._count(kind, int(match[3]), ids.pci_address(match[2]), line)
+        # A program chooses its own name, so the name must not be able to say "Fatal".
+        words = _PROCESS_NAME.sub("", line[match.end() :], count=1)
+        if (severity := _SEVERITY.search(words + " ")) and not event.fatal:
+            event.fatal = severity[1] == "Fatal"
+            if event.fatal:
+                event.line = _quoted(line)
+        if event.code == RECOVERY_ACTION_CHANGED and (action := _RECOVERY.search(words)):
+            event.cleared, event.line = int(action[1], 16) == 0, _quoted(line)
+
+    def _read_unnumbered(self, line: str) -> None:
+        if match := _ABOUT_GPU.search(line):
+            self._last_named = ids.pci_address(match[1].rstrip(":."))
+        if "fallen off the bus" in line:
+            self._count("xid", OFF_THE_BUS, self._last_named, line)
+        elif "RmInitAdapter failed" in line:
+            self._count("adapter_init", 0, self._last_named if match else None, line)
+
+    def _count(self, kind: str, code: int, address: str | None, line: str) -> Event:
+        event = self.events.get((kind, code, address))
+        if event is None:
+            if len(self.events) == MAX_EVENTS:
+                raise Unreadable(f"The log has over {MAX_EVENTS:,} different GPU events.")
+            event = Event(kind, code, address, self._uuids.get(address), _quoted(line))
+            self.events[kind, code, address] = event
+        event.count += 1
+        return event
+
+
+def _quoted(line: str) -> str:
+    return excerpt(line[max(line.find("NVRM"), line.find("SXid"), 0) :])

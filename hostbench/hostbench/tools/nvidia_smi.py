@@ -1,0 +1,231 @@
+"""`nvidia-smi -q -x`, from driver 384 on. Layouts differ, so it goes by the elements present."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hostbench import ids
+from hostbench.catalogue import GpuModel, identify_gpu
+from hostbench.probe.command import Command
+from hostbench.records import GpuId
+from hostbench.text import excerpt
+from hostbench.tools.safe_xml import Leaves, leaves, parse_element
+
+ROOT = "nvidia_smi_log"
+COMMAND = Command(
+    "nvidia_smi",
+    argv=("nvidia-smi", "-q", "-x"),
+    # Without persistence mode, each GPU takes seconds to wake.
+    deadline_seconds=30,
+    second_try=True,
+    # A slowdown also shows for a moment when clocks change, so it must be seen twice.
+    retry_on=r"_hw_\w*slowdown>Active<|>(ERR!|Unknown Error)<",
+)
+
+# Unused. The first is most of the text; the second holds unescaped text of anyone's choosing.
+_DROPPED = ("supported_clocks", "process_name")
+_NUMBER = re.compile(r"(-?[0-9]{1,20}(?:\.[0-9]{1,9})?)(?: ?[A-Za-z%]{1,3})?")
+_REASON = re.compile(r"clocks_[a-z]+_reasons/clocks_(?:event|throttle)_reason_(\w+)")
+_FAULT_SIGNS = ("gpu is lost", "gpu requires reset", "err!", "unknown error")
+_NO_ANSWER = re.compile(r"n/a|.*(deprecated|permissions?|not supported|not found)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Counts are of uncorrectable errors since the driver loaded, unless named otherwise."""
+
+    ecc_enabled: bool | None
+    dram_errors: int | None
+    sram_errors: int | None
+    sram_threshold_exceeded: bool | None
+    remapped_rows: int | None
+    remap_pending: bool | None
+    remap_failure: bool | None
+    retired_pages: int | None
+    retirement_pending: bool | None
+    repair_pending: bool | None
+    unrepairable: bool | None
+
+    @property
+    def errors(self) -> int | None:
+        return total([self.dram_errors, self.sram_errors])
+
+
+@dataclass(frozen=True)
+class Temperature:
+    core_c: float | None
+    max_operating_c: float | None
+    slowdown_c: float | None
+    memory_c: float | None
+    memory_max_c: float | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    id: GpuId
+    name: str | None
+    model: GpuModel | None
+    serial: str | None
+    # What stands in place of a value when the GPU does not answer, and where.
+    fault_sign: str | None
+    faulty_fields: tuple[str, ...]
+    recovery_action: str | None
+    mig_enabled: bool | None
+    fabric_state: str | None
+    # The active ones, or None if the driver reports none either way.
+    clock_reasons: frozenset[str] | None
+    memory: Memory
+    temperature: Temperature
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    driver_version: str | None
+    cuda_version: str | None
+    attached_gpus: int | None
+    gpus: tuple[Gpu, ...]
+
+
+def parse(text: str) -> Snapshot:
+    root = parse_element(text, ROOT, drop=_DROPPED)
+    header = {each.tag: (each.text or "").strip() for each in root}
+    gpus = enumerate(root.findall("gpu"))
+    return Snapshot(
+        driver_version=_text(header, "driver_version"),
+        cuda_version=_text(header, "cuda_version"),
+        attached_gpus=_count(header, "attached_gpus"),
+        gpus=tuple(_gpu(index, gpu.get("id"), leaves(gpu)) for index, gpu in gpus),
+    )
+
+
+def facts(snapshot: Snapshot) -> dict[str, object]:
+    gpus = snapshot.gpus
+    names = {gpu.name for gpu in gpus}
+    temperatures = [gpu.temperature.core_c for gpu in gpus]
+    return {
+        "gpu_count": len(gpus),
+        "gpu_name": names.pop() if len(names) == 1 else None,
+        "driver_version": snapshot.driver_version,
+        "cuda_version": snapshot.cuda_version,
+        "max_temperature_c": max((each for each in temperatures if each is not None), default=None),
+        "uncorrectable_ecc_volatile": total(gpu.memory.errors for gpu in gpus),
+        "active_clock_reasons": sorted({each for gpu in gpus for each in gpu.clock_reasons or ()}),
+    }
+
+
+def total(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def _gpu(index: int, address: str | None, gpu: Leaves) -> Gpu:
+    name = _text(gpu, "product_name")
+    device_id = (_text(gpu, "pci/pci_device_id") or "").upper().removeprefix("0X")[:4]
+    signs = {path.rpartition("/")[2]: text for path, text in gpu.items() if _faulty(text)}
+    return Gpu(
+        id=GpuId(index, ids.gpu_uuid(_text(gpu, "uuid")), ids.pci_address(address)),
+        name=name,
+        model=identify_gpu(device_id, name),
+        serial=ids.real_id(_text(gpu, "serial")),
+        fault_sign=min(signs.values(), key=lambda s: _FAULT_SIGNS.index(_bare(s)), default=None),
+        faulty_fields=tuple(signs),
+        recovery_action=_recovery_action(gpu),
+        mig_enabled=_flag(gpu, "mig_mode/current_mig"),
+        fabric_state=_text(gpu, "fabric/state"),
+        clock_reasons=_clock_reasons(gpu),
+        memory=_memory(gpu),
+        temperature=_temperature(gpu),
+    )
+
+
+def _recovery_action(gpu: Leaves) -> str | None:
+    action = _text(gpu, "gpu_recovery_action")
+    if action and action.lower() != "none":
+        return action
+    if _flag(gpu, "gpu_reset_status/drain_and_reset_recommended"):
+        return "Drain and Reset"
+    return "Reset" if _flag(gpu, "gpu_reset_status/reset_required") else None
+
+
+def _clock_reasons(gpu: Leaves) -> frozenset[str] | None:
+    states = {match[1]: text for path, text in gpu.items() if (match := _REASON.fullmatch(path))}
+    if not {"Active", "Not Active"} & set(states.values()):
+        return None
+    return frozenset(reason for reason, state in states.items() if state == "Active")
+
+
+def _memory(gpu: Leaves) -> Memory:
+    volatile = "ecc_errors/volatile"
+    dram = _count(gpu, f"{volatile}/dram_uncorrectable")
+    sram = (f"{volatile}/sram_uncorrectable{kind}" for kind in ("", "_parity", "_secded"))
+    retired = ("multiple_single_bit_retirement", "double_bit_retirement")
+    return Memory(
+        ecc_enabled=_flag(gpu, "ecc_mode/current_ecc"),
+        dram_errors=_count(gpu, f"{volatile}/double_bit/total") if dram is None else dram,
+        sram_errors=total(_count(gpu, path) for path in sram),
+        sram_threshold_exceeded=_flag(gpu, "ecc_errors/aggregate/sram_threshold_exceeded"),
+        remapped_rows=_count(gpu, "remapped_rows/remapped_row_unc"),
+        remap_pending=_flag(gpu, "remapped_rows/remapped_row_pending"),
+        remap_failure=_flag(gpu, "remapped_rows/remapped_row_failure"),
+        retired_pages=total(_count(gpu, f"retired_pages/{each}/retired_count") for each in retired),
+        retirement_pending=_flag(
+            gpu, "retired_pages/pending_retirement", "retired_pages/pending_blacklist"
+        ),
+        repair_pending=_flag(
+            gpu, "ecc_errors/channel_repair_pending", "ecc_errors/tpc_repair_pending"
+        ),
+        unrepairable=_flag(gpu, "ecc_errors/unrepairable_memory"),
+    )
+
+
+def _temperature(gpu: Leaves) -> Temperature:
+    core = _number(gpu, "temperature/gpu_temp")
+    headroom = _number(gpu, "temperature/gpu_temp_tlimit")
+
+    def limit(name: str) -> float | None:
+        # From Ada on, a limit is given as the headroom that is left when it is reached.
+        margin = _number(gpu, f"temperature/gpu_temp_{name}_tlimit_threshold")
+        if core is not None and headroom is not None and margin is not None:
+            return core + headroom - margin
+        return _number(gpu, f"temperature/gpu_temp_{name}_threshold") or None
+
+    return Temperature(
+        core_c=core,
+        max_operating_c=limit("max_gpu"),
+        slowdown_c=limit("slow"),
+        memory_c=_number(gpu, "temperature/memory_temp"),
+        memory_max_c=_number(gpu, "temperature/gpu_temp_max_mem_threshold") or None,
+    )
+
+
+def _bare(text: str) -> str:
+    return text.strip("[]").lower()
+
+
+def _faulty(text: str) -> bool:
+    return _bare(text) in _FAULT_SIGNS
+
+
+def _text(fields: Leaves, path: str) -> str | None:
+    text = fields.get(path)
+    return None if not text or _faulty(text) or _NO_ANSWER.fullmatch(_bare(text)) else excerpt(text)
+
+
+def _number(fields: Leaves, path: str) -> float | None:
+    match = _NUMBER.fullmatch(fields.get(path, ""))
+    return float(match[1]) if match else None
+
+
+def _count(fields: Leaves, path: str) -> int | None:
+    value = _number(fields, path)
+    return None if value is None else int(value)
+
+
+def _flag(fields: Leaves, *paths: str) -> bool | None:
+    """True if any of the paths says so."""
+    answers = {_bare(fields[path]) for path in paths if path in fields}
+    if answers & {"yes", "enabled"}:
+        return True
+    return False if answers & {"no", "disabled"} else None

@@ -1,0 +1,62 @@
+"""XML from a host or a stranger, parsed within limits."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from hostbench.errors import Unreadable
+
+MAX_CHARS = 16 * 2**20
+MAX_DEPTH = 32
+
+# The text of each childless element, by its path, such as `temperature/gpu_temp`.
+Leaves = dict[str, str]
+
+
+def parse_element(text: str, root: str, drop: tuple[str, ...] = ()) -> ElementTree.Element:
+    """The one `root` element in `text`, without the elements named in `drop`.
+
+    Whatever stands before it is ignored: a shell prompt, and any DTD, so no entity can expand.
+    """
+    if len(text) > MAX_CHARS:
+        raise Unreadable(f"The XML is over the limit of {MAX_CHARS // 2**20} MiB.")
+    opening, closing = f"<{root}>", f"</{root}>"
+    if (count := text.count(opening)) != 1:
+        raise Unreadable(f"Expected one {opening} report but found {count}.")
+    body, closed, _ = text.partition(opening)[2].partition(closing)
+    if not closed:
+        raise Unreadable(f"The XML is cut short: it has no {closing}.")
+    for tag in drop:
+        body = _without(body, tag)
+    try:
+        element = ElementTree.fromstring(opening + body + closing)
+    except (ElementTree.ParseError, UnicodeError) as error:
+        raise Unreadable(f"The XML is malformed: {str(error).partition(':')[0]}.") from error
+    _refuse_deep(element)
+    return element
+
+
+def leaves(element: ElementTree.Element, prefix: str = "") -> Leaves:
+    found: Leaves = {}
+    for child in element:
+        if len(child):
+            found.update(leaves(child, f"{prefix}{child.tag}/"))
+        else:
+            found[prefix + child.tag] = (child.text or "").strip()
+    return found
+
+
+def _without(text: str, tag: str) -> str:
+    first, *rest = text.split(f"<{tag}>")
+    parts = [part.partition(f"</{tag}>") for part in rest]
+    if not all(closed for _, closed, _ in parts):
+        raise Unreadable(f"The XML is malformed: a <{tag}> is not closed.")
+    return first + "".join(after for _, _, after in parts)
+
+
+def _refuse_deep(root: ElementTree.Element) -> None:
+    level = [root]
+    for _ in range(MAX_DEPTH):
+        level = [child for element in level for child in element]
+    if level:
+        raise Unreadable(f"The XML nests deeper than the limit of {MAX_DEPTH} levels.")
