@@ -1,0 +1,1 @@
+"""The outside world: clouds, and the ways to reach a host."""

@@ -1,0 +1,132 @@
+"""What a simulated machine's tools print. It goes through the same parsers as a real host's."""
+
+import json
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hostbench.catalogue import InstanceType
+
+Fault = Literal[
+    "never_answers",
+    "driver_not_loaded",
+    "fabric_manager",
+    "remap_failure",
+    "wrong_bytes",
+    "off_the_bus",
+    "double_bit_ecc",
+    "gsp_timeout",
+    "overheated",
+]
+# Exit status and standard output.
+Output = tuple[int, str]
+
+_XIDS: dict[Fault | None, str] = {
+    "off_the_bus": "79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.",
+    "double_bit_ecc": "48, pid='<unknown>', name=<unknown>, An uncorrectable double bit error "
+    "(DBE) has been detected on GPU in the framebuffer.",
+    "gsp_timeout": "119, pid=4121, name=python3, Timeout after 6s of waiting for RPC response "
+    "from GSP!",
+}
+_APPLICATION_XID = "31, pid=5310, name=python3, Ch 00000008, MMU Fault: ENGINE GRAPHICS"
+
+
+@dataclass(frozen=True)
+class Machine:
+    instance_type: InstanceType
+    uuids: Sequence[str]
+    fault: Fault | None
+    faulty_gpu: int
+    cloud_init_done: bool
+    application_xid: bool
+    rng: random.Random
+
+    def has(self, fault: Fault, gpu: int) -> bool:
+        return self.fault == fault and gpu == self.faulty_gpu
+
+
+def answer(command: dict[str, Any], machine: Machine) -> dict[str, Any]:
+    evidence = {"name": command["name"], "argv": command["argv"]}
+    if command["name"] not in _TOOLS:
+        return {**evidence, "ending": "missing", "exit_code": None}
+    exit_code, stdout = _TOOLS[command["name"]](machine)
+    tries = 2 if exit_code and command["second_try"] else 1
+    return {
+        **evidence,
+        "ending": "exited",
+        "exit_code": exit_code,
+        "stdout": stdout,
+        "tries": tries,
+    }
+
+
+def _address(gpu: int) -> str:
+    return f"0000:{0x18 + 0x10 * gpu:02x}:00"
+
+
+def _nvidia_smi(machine: Machine) -> Output:
+    if machine.fault == "driver_not_loaded":
+        return 9, "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n"
+    listed = [gpu for gpu in range(len(machine.uuids)) if not machine.has("off_the_bus", gpu)]
+    return 0, (
+        '<?xml version="1.0" ?>\n<nvidia_smi_log>\n<driver_version>570.86.15</driver_version>\n'
+        f"<cuda_version>12.8</cuda_version>\n<attached_gpus>{len(listed)}</attached_gpus>\n"
+        f"{''.join(_gpu_xml(machine, gpu) for gpu in listed)}</nvidia_smi_log>\n"
+    )
+
+
+def _gpu_xml(machine: Machine, gpu: int) -> str:
+    model = machine.instance_type.gpu
+    hot, ecc = machine.has("overheated", gpu), machine.has("double_bit_ecc", gpu)
+    thermal = "clocks_event_reason_hw_thermal_slowdown"
+    return f"""<gpu id="0000{_address(gpu)}.0">
+<product_name>{model.product_names[0]}</product_name><uuid>{machine.uuids[gpu]}</uuid>
+<pci><pci_device_id>{model.pci_device_ids[0]}10DE</pci_device_id></pci>
+<clocks_event_reasons>
+<{thermal}>{"Active" if hot else "Not Active"}</{thermal}></clocks_event_reasons>
+<ecc_errors><volatile><dram_uncorrectable>{int(ecc)}</dram_uncorrectable></volatile></ecc_errors>
+<remapped_rows><remapped_row_pending>{"Yes" if ecc else "No"}</remapped_row_pending>
+<remapped_row_failure>{"Yes" if machine.has("remap_failure", gpu) else "No"}</remapped_row_failure>
+</remapped_rows>
+<temperature><gpu_temp>{94 if hot else machine.rng.randint(32, 72)} C</gpu_temp></temperature>
+</gpu>
+"""
+
+
+def _kernel_log(machine: Machine) -> Output:
+    xid = _XIDS.get(machine.fault) or (_APPLICATION_XID if machine.application_xid else None)
+    lines = ["[    9.412803] NVRM: loading NVIDIA UNIX Kernel Module  570.86.15"]
+    if xid:
+        address, uuid = _address(machine.faulty_gpu), machine.uuids[machine.faulty_gpu]
+        lines.append(f"[81234.100482] NVRM: GPU at PCI:{address}: {uuid}")
+        lines.append(f"[81234.100977] NVRM: Xid (PCI:{address}): {xid}")
+    return 0, "\n".join(lines) + "\n"
+
+
+def _systemd(machine: Machine) -> Output:
+    failed = "nvidia-fabricmanager.service loaded failed failed NVIDIA fabric manager service\n"
+    return 0, failed if machine.fault == "fabric_manager" else ""
+
+
+def _cloud_init(machine: Machine) -> Output:
+    return 0, f"status: {'done' if machine.cloud_init_done else 'running'}\n"
+
+
+def _cuda_readback(machine: Machine) -> Output:
+    if machine.fault == "driver_not_loaded":
+        error = {"call": "cuInit", "code": 100, "error_name": "CUDA_ERROR_NO_DEVICE"}
+        return 1, json.dumps({"result": "cuda_error", **error})
+    gpu = machine.faulty_gpu
+    tested = {"ordinal": gpu, "uuid": machine.uuids[gpu], "pci_address": f"{_address(gpu)}.0"}
+    wrong = 64 if machine.fault == "wrong_bytes" else 0
+    return 0, json.dumps({**tested, "result": "compared", "bytes": 2**22, "wrong_bytes": wrong})
+
+
+_TOOLS: dict[str, Callable[[Machine], Output]] = {
+    "cloud_init": _cloud_init,
+    "cuda_readback": _cuda_readback,
+    "kernel_ring_buffer": _kernel_log,
+    "nvidia_smi": _nvidia_smi,
+    "systemd": _systemd,
+}

@@ -1,0 +1,1 @@
+"""Ways to run Python on a host."""

@@ -1,0 +1,79 @@
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from hostbench.errors import CouldNotTell, Unreadable
+from hostbench.probe import wire
+from hostbench.probe.command import Command, Evidence
+from hostbench.text import excerpt
+
+# For connecting, starting Python and sending the reply.
+OVERHEAD_SECONDS = 45
+_NOT_FOUND = 127
+
+
+class TransportError(CouldNotTell):
+    pass
+
+
+class Unreachable(TransportError):
+    """Nothing answered."""
+
+
+class Refused(TransportError):
+    """The host answered, but we did not trust it, it did not trust us, or it has no Python."""
+
+
+class WrongHostKey(Refused):
+    """Not the key on record, which no wait will mend."""
+
+
+@dataclass(frozen=True)
+class Completed:
+    exit_code: int | None
+    stdout: bytes
+    stderr: bytes
+
+
+class Transport(Protocol):
+    async def run_python(self, program: bytes) -> Completed:
+        """Pipe `program` to the host's Python, leaving nothing there. Raises `TransportError`."""
+
+
+class Stream(Protocol):
+    async def read(self, n: int = ..., /) -> bytes: ...
+
+
+async def read_to_end(stream: Stream) -> bytes:
+    data = bytearray()
+    while chunk := await stream.read(2**16):
+        data += chunk
+        if len(data) > wire.MAX_REPLY_BYTES:
+            raise Refused(f"The host sent more than {wire.MAX_REPLY_BYTES // 2**20} MiB.")
+    return bytes(data)
+
+
+async def probe(transport: Transport, commands: Sequence[Command]) -> dict[str, Evidence]:
+    seconds = wire.longest_seconds(commands) + OVERHEAD_SECONDS
+    try:
+        async with asyncio.timeout(seconds):
+            completed = await transport.run_python(wire.encode_request(commands))
+    except TimeoutError as error:
+        raise Unreachable(f"The probe did not reply within {seconds:.0f} s.") from error
+    try:
+        return wire.decode_reply(completed.stdout)
+    except Unreadable as error:
+        raise _no_reply(completed, str(error)) from error
+
+
+def _no_reply(completed: Completed, problem: str) -> TransportError:
+    if completed.exit_code is None:
+        return Unreachable("The connection dropped before the probe replied.")
+    if completed.exit_code == _NOT_FOUND:
+        return Refused("The host has no `python3` on its PATH. Install Python 3.9 or later.")
+    said = (completed.stderr.strip() or completed.stdout.strip()).decode("utf-8", "replace")
+    last_words = excerpt(said.rpartition("\n")[2]) or "nothing"
+    return Refused(
+        f"{problem} The host exited with status {completed.exit_code} and said: {last_words}"
+    )
