@@ -1,0 +1,1 @@
+"""Config, the store, launching, quarantine and ranking."""

@@ -1,0 +1,112 @@
+"""Checks enrolled hosts and stores what it finds."""
+
+import asyncio
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from hostbench.catalogue import instance_types
+from hostbench.checks.base import Expected
+from hostbench.errors import BadInput
+from hostbench.times import utc_now
+from hostbench_fleet import hosts, ledger
+from hostbench_fleet.config import Config, load_config, ssh_config_file
+from hostbench_fleet.examine import Examiner
+from hostbench_fleet.home import Home
+from hostbench_fleet.store import database
+from hostbench_fleet.store.batch import Report
+from hostbench_fleet.store.rows import Host, HostState, Quarantine
+from hostbench_fleet.store.session import Session
+from hostbench_providers.transports.base import Transport
+from hostbench_providers.transports.host_keys import KnownHosts
+from hostbench_providers.transports.local import LocalTransport
+from hostbench_providers.transports.ssh import SshTransport
+from hostbench_providers.transports.via import parse_via
+
+# sshd starts dropping at ten unauthenticated connections, and a jump host sees all of ours.
+CONCURRENT_HOSTS = 10
+
+
+@dataclass(frozen=True)
+class Checked:
+    # By host name.
+    reports: dict[str, Report]
+    spooled_because: str | None = None
+
+
+def check_this_machine(home: Home, suite: str) -> Checked:
+    """Stores nothing."""
+    examiner = Examiner(suite, utc_now, load_config(home).checks.deadline_seconds)
+    report = asyncio.run(examiner.examine("", LocalTransport(), Expected()))
+    return Checked({socket.gethostname(): report})
+
+
+def check_enrolled(home: Home, names: Sequence[str], suite: str) -> Checked:
+    config = load_config(home)
+    examiner = Examiner(suite, utc_now, config.checks.deadline_seconds)
+    with database.reading(home) as db:
+        ledger.refuse_simulated(db, home)
+        chosen = expectations(db, [hosts.find(db, name) for name in names])
+    transports = {host: _transport(home, config, host) for host in chosen}
+
+    async def check_and_store() -> Checked:
+        async with ledger.Recorder(home, utc_now) as recorder:
+            reports = await check(recorder, examiner, chosen, transports)
+        return Checked(
+            {host.name: each for host, each in reports.items()}, recorder.spooled_because
+        )
+
+    return asyncio.run(check_and_store())
+
+
+async def check(
+    recorder: ledger.Recorder,
+    examiner: Examiner,
+    chosen: Mapping[Host, Expected],
+    transports: Mapping[Host, Transport],
+) -> dict[Host, Report]:
+    slots = asyncio.Semaphore(CONCURRENT_HOSTS)
+
+    async def check_one(host: Host) -> Report:
+        async with slots:
+            report = await examiner.examine(host.id, transports[host], chosen[host])
+        recorder.add(reports=[report])
+        return report
+
+    return dict(zip(chosen, await asyncio.gather(*map(check_one, chosen)), strict=True))
+
+
+def quarantined_gpus(db: Session) -> list[Quarantine]:
+    return db.select(Quarantine, "ended_at IS NULL AND kind = 'gpu'")
+
+
+def expectations(db: Session, chosen: Sequence[Host]) -> dict[Host, Expected]:
+    states = {state.id: state for state in db.among(HostState, "id", [host.id for host in chosen])}
+    listed = quarantined_gpus(db)
+    listed_ids = frozenset(str(row.hardware_id) for row in listed)
+
+    def of(host: Host) -> Expected:
+        own = tuple(str(row.hardware_id) for row in listed if row.host_id == host.id)
+        return Expected(
+            instance_type=instance_types().get(host.type or ""),
+            gpus=tuple(gpu.id for gpu in states[host.id].gpus) if host.id in states else (),
+            quarantined_ids=listed_ids.difference(own),
+            suspect_uuids=own,
+        )
+
+    return {host: of(host) for host in chosen}
+
+
+def _transport(home: Home, config: Config, host: Host) -> Transport:
+    if host.gone_at:
+        raise BadInput(f"{host.name} is gone, and cannot be checked.")
+    if not host.via:
+        raise BadInput(f"Say how to reach {host.name} with `hostbench hosts add --via`.")
+    target = parse_via(host.via)
+    if target is None:
+        return LocalTransport()
+    return SshTransport(
+        replace(target, user=target.user or config.ssh.user, port=target.port or config.ssh.port),
+        KnownHosts(home.known_hosts, accept_new=config.ssh.host_keys == "accept-new"),
+        ssh_config_file(home, config),
+    )

@@ -1,0 +1,111 @@
+"""`hostbench.toml`. Read here, and passed down as plain values."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from hostbench.errors import BadInput, Unreadable, did_you_mean
+from hostbench.text import decode, excerpt
+from hostbench_fleet.home import Home
+
+MAX_BYTES = 2**20
+PROVIDERS = ("aws", "gcp", "azure", "oci")
+
+Word = Annotated[str, Field(min_length=1, max_length=2048)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class CloudConfig(_Section):
+    provider: Word | None = None
+    region: Word | None = None
+    image: Word | None = None
+    subnet: Word | None = None
+    security_groups: list[Word] = Field(default_factory=list)
+    private_address: bool = False
+    profile: Word | None = None
+    endpoint_url: Word | None = None
+
+
+class SshConfig(_Section):
+    user: Word | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    host_keys: Literal["console", "known_hosts", "accept-new"] = "console"
+    config_file: Word | None = None
+
+
+class ChecksConfig(_Section):
+    deadline_seconds: Annotated[float, Field(ge=0.1, le=3600)] | None = None
+
+
+class Config(_Section):
+    clouds: dict[str, CloudConfig] = Field(default_factory=dict)
+    ssh: SshConfig = SshConfig()
+    checks: ChecksConfig = ChecksConfig()
+
+    def provider_of(self, cloud: str) -> str:
+        return self.clouds[cloud].provider or cloud
+
+
+_SECTIONS: dict[str, type[_Section]] = {
+    "clouds": CloudConfig,
+    "ssh": SshConfig,
+    "checks": ChecksConfig,
+}
+
+
+def load_config(home: Home) -> Config:
+    path = home.config_file
+    try:
+        config = Config.model_validate(_read_toml(path))
+    except ValidationError as error:
+        raise BadInput(f"{path}: {_explain(dict(error.errors()[0]))}") from error
+    for name in config.clouds:
+        if config.provider_of(name) not in PROVIDERS:
+            choices = ", ".join(PROVIDERS)
+            raise BadInput(f"{path}: set provider under [clouds.{name}] to one of {choices}.")
+    return config
+
+
+def ssh_config_file(home: Home, config: Config) -> Path | None:
+    """A relative path starts at the home."""
+    if not config.ssh.config_file:
+        return None
+    path = home.path / Path(config.ssh.config_file).expanduser()
+    if not path.is_file():
+        raise BadInput(f"{home.config_file}: ssh.config_file names {path}, which is not a file.")
+    return path
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise BadInput(f"{path} is over the limit of 1 MiB.")
+        return tomllib.loads(decode(data))
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from error
+    except RecursionError as error:
+        raise BadInput(f"{path} nests too deeply.") from error
+    except (ValueError, Unreadable) as error:
+        raise BadInput(f"{path} is not valid TOML: {str(error).rstrip('.')}.") from error
+
+
+def _explain(problem: dict[str, Any]) -> str:
+    """Never quotes a value, in case someone put a secret in the file."""
+    location = [str(part) for part in problem["loc"]]
+    key = excerpt(".".join(location))
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{key} should be a table, such as [clouds.aws] or [ssh]."
+    if problem["type"] != "extra_forbidden":
+        return f"{key}: {problem['msg'][0].lower()}{problem['msg'][1:]}."
+    known = (_SECTIONS[location[0]] if location[1:] else Config).model_fields
+    hint = did_you_mean(location[-1], known) or f" The keys there are: {', '.join(known)}."
+    return f"unknown key {key}.{hint}"

@@ -1,0 +1,162 @@
+"""Weeks of an invented fleet, run through the real launcher, checks, store and quarantine."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from hostbench.catalogue import InstanceType, find_type, list_price
+from hostbench.errors import BadInput
+from hostbench.ids import new_id
+from hostbench.times import utc_now
+from hostbench_fleet import checking, ledger
+from hostbench_fleet.examine import Examiner
+from hostbench_fleet.home import Home
+from hostbench_fleet.launching.plan import Order, Plan
+from hostbench_fleet.launching.run import Outside, carry_out
+from hostbench_fleet.quarantine import manual
+from hostbench_fleet.store import database
+from hostbench_fleet.store.rows import Host
+from hostbench_providers.clouds.base import Cloud, CloudSettings
+from hostbench_providers.simulated.clock import VirtualLoop
+from hostbench_providers.simulated.cloud import SimulatedCloud
+from hostbench_providers.simulated.host import SimulatedHost
+from hostbench_providers.simulated.traits import deal
+from hostbench_providers.transports.base import Transport
+
+DAYS = 28
+TYPES = (
+    "aws/p5.48xlarge",
+    "aws/p4d.24xlarge",
+    "aws/g6e.48xlarge",
+    "gcp/a3-highgpu-8g",
+    "gcp/a3-ultragpu-8g",
+    "gcp/a2-ultragpu-8g",
+    "azure/Standard_ND96isr_H100_v5",
+    "azure/Standard_ND96isr_H200_v5",
+    "azure/Standard_NC96ads_A100_v4",
+    "oci/BM.GPU.H100.8",
+    "oci/BM.GPU.B200.8",
+    "oci/BM.GPU.A100-v2.8",
+)
+_HOSTS_PER_TYPE = 5
+_WAVE = 13
+# One type is barely tried, to show what too little data looks like.
+_NEWCOMER_WAVE = 2
+# Repairs come once a round, and launches every other round.
+_ROUND_DAYS = 4
+_REPAIR_CHANCE = 0.85
+_DAY_SECONDS = 24 * 3600
+# So that a whole round is stored in one write.
+_LINGER_SECONDS = DAYS * _DAY_SECONDS
+_REGION = "simulated"
+
+
+def build(home: Home, seed: int, on_day: Callable[[], None]) -> None:
+    """Fills `home`, which must be empty or hold an earlier demo. The history ends now."""
+    start = utc_now() - timedelta(days=DAYS, minutes=1)
+    _make_room(home)
+    with ledger.changing(home, start) as db:
+        db.set_meta(simulated="true")
+    loop = VirtualLoop(start)
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:
+        runner.run(_Story(home, random.Random(seed), loop.now).tell(on_day))
+
+
+def _make_room(home: Home) -> None:
+    if not home.path.exists() or not any(home.path.iterdir()):
+        return
+    with database.reading(home) as db:
+        if not db.simulated:
+            raise BadInput(
+                f"{home.path} is not empty, and simulated data never shares a home. "
+                "Give demo an empty --home, or none."
+            )
+    database.erase(home)
+
+
+class _Story:
+    def __init__(self, home: Home, rng: random.Random, clock: Callable[[], datetime]) -> None:
+        self._home, self._rng, self._clock = home, rng, clock
+        self._traits = deal([find_type(text) for text in TYPES], rng)
+        self._newcomer = rng.choice(list(self._traits))
+        self._fleet: dict[Host, SimulatedHost] = {}
+        self._examiner = Examiner("passive", clock)
+
+    async def tell(self, on_day: Callable[[], None]) -> None:
+        self._enrol()
+        await self._launch()
+        failing = await self._watch(range(1), [], lambda: None)
+        for first_day in range(1, DAYS, _ROUND_DAYS):
+            if first_day % (2 * _ROUND_DAYS) != 1:
+                await self._launch()
+            failing = await self._watch(range(first_day, first_day + _ROUND_DAYS), failing, on_day)
+
+    def _enrol(self) -> None:
+        now = self._clock()
+        for instance_type, traits in self._traits.items():
+            for _ in range(_HOSTS_PER_TYPE):
+                name = f"sim-node-{len(self._fleet) + 1:02}"
+                host = Host(
+                    new_id(now),
+                    name,
+                    now,
+                    "simulated",
+                    instance_type.provider,
+                    instance_type.name,
+                    _REGION,
+                )
+                self._fleet[host] = SimulatedHost(instance_type, random.Random(self._rng.random()))
+                self._fleet[host].break_in(traits.mtbf_gpu_hours)
+        with ledger.changing(self._home, now) as db:
+            db.insert(list(self._fleet))
+
+    async def _launch(self) -> None:
+        orders = tuple(self._order(each) for each in self._traits)
+        clouds: dict[CloudSettings, Cloud] = {
+            account: SimulatedCloud(self._traits, random.Random(self._rng.random()))
+            for account in dict.fromkeys(order.account for order in orders)
+        }
+        outside = Outside(clouds, _access, "simulated", 15, _LINGER_SECONDS)
+        await carry_out(
+            self._home, Plan(orders, "boot", 15), Examiner("boot", self._clock), outside
+        )
+
+    def _order(self, instance_type: InstanceType) -> Order:
+        count = _NEWCOMER_WAVE if instance_type == self._newcomer else _WAVE
+        price = list_price(instance_type)
+        assert price
+        account = CloudSettings(instance_type.provider, _REGION)
+        return Order(instance_type, count, price, account, image="simulated")
+
+    async def _watch(self, days: range, held: list[Host], on_day: Callable[[], None]) -> list[Host]:
+        """Checks daily. On the last day, most held hosts are repaired, and released if they pass.
+
+        Returns the hosts that still fail.
+        """
+        loop, repaired = asyncio.get_running_loop(), []
+        with database.reading(self._home) as db:
+            chosen = checking.expectations(db, list(self._fleet))
+        async with ledger.Recorder(self._home, self._clock, _LINGER_SECONDS) as recorder:
+            for day in days:
+                await asyncio.sleep(day * _DAY_SECONDS - loop.time())
+                if day == days[-1]:
+                    repaired = self._repair(held)
+                reports = await checking.check(recorder, self._examiner, chosen, self._fleet)
+                held = [host for host, report in reports.items() if report.status == "fail"]
+                on_day()
+        if names := [host.name for host in repaired if host not in held]:
+            manual.release(self._home, names, self._clock(), reason="repaired")
+        return held
+
+    def _repair(self, held: list[Host]) -> list[Host]:
+        repaired = [host for host in held if self._rng.random() < _REPAIR_CHANCE]
+        for machine in (self._fleet[host] for host in repaired):
+            machine.swap_worn_gpu()
+            machine.break_in(self._traits[machine.instance_type].mtbf_gpu_hours)
+        return repaired
+
+
+def _access(cloud: Cloud, instance_id: str, address: str) -> Transport:
+    assert isinstance(cloud, SimulatedCloud)
+    return cloud.host_at(address)

@@ -1,0 +1,88 @@
+"""Follows each host through its reports: how long it was watched, and when it was down."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from hostbench.checks import gpu_inventory
+from hostbench_fleet.store.batch import Report, gravity
+from hostbench_fleet.store.rows import Fault, HostState, InventoryGpu, Span
+from hostbench_fleet.store.session import Session
+
+# A result older than this is stale, and a longer gap between two is time not watched.
+STALE_AFTER = timedelta(hours=36)
+
+
+def follow(db: Session, reports: Sequence[Report]) -> None:
+    """`reports` are in order of time."""
+    host_ids = [report.host_id for report in reports]
+    states = {state.id: state for state in db.among(HostState, "id", host_ids)}
+    span_ids = [state.span_id for state in states.values() if state.span_id]
+    spans = {span.id: span for span in db.among(Span, "id", span_ids)}
+    faults = {f.host_id: f for f in db.among(Fault, "host_id", host_ids, "ended_at IS NULL")}
+    for report in reports:
+        before = states.get(report.host_id)
+        if before and report.checked_at < before.checked_at:
+            continue
+        gpus = _inventory(report, before)
+        span = _span(report, spans.get(before.span_id or "") if before else None, len(gpus))
+        if span:
+            spans[span.id] = span
+        if report.failures:
+            in_service = span is not None and span.started_at < report.checked_at
+            faults[report.host_id] = _fault(report, faults.get(report.host_id), in_service)
+        states[report.host_id] = HostState(
+            report.host_id,
+            report.checked_at,
+            report.status,
+            report.id,
+            span.id if span else None,
+            gpus,
+        )
+    for changed in (states, spans, faults):
+        db.replace(list(changed.values()))
+
+
+def end_faults(db: Session, ends: Mapping[str, datetime]) -> None:
+    """`ends` are by host id."""
+    faults = db.among(Fault, "host_id", list(ends), "ended_at IS NULL")
+    db.replace([replace(fault, ended_at=ends[fault.host_id]) for fault in faults])
+
+
+def forget_inventory(db: Session, host_id: str) -> None:
+    """For when a person says that the host is as it should be, whatever it once held."""
+    db.replace([replace(state, gpus=()) for state in db.among(HostState, "id", [host_id])])
+
+
+def _inventory(report: Report, before: HostState | None) -> tuple[InventoryGpu, ...]:
+    statuses = {result.check: result.status for result in report.results}
+    if statuses.get(gpu_inventory.CHECK.name) in ("pass", "warn"):
+        return report.gpus
+    return before.gpus if before else ()
+
+
+def _span(report: Report, span: Span | None, gpu_count: int) -> Span | None:
+    """A report that could not tell neither lengthens a span nor breaks it."""
+    if report.status == "error" or not gpu_count:
+        return span
+    if span and span.gpu_count == gpu_count and report.checked_at - span.ended_at <= STALE_AFTER:
+        return replace(span, ended_at=report.checked_at)
+    return Span(report.id, report.host_id, gpu_count, report.checked_at, report.checked_at)
+
+
+def _fault(report: Report, still_open: Fault | None, in_service: bool) -> Fault:
+    """However many findings and checks show it, it is one outage."""
+    _, worst = report.failures[0]
+    if still_open is None:
+        return Fault(
+            report.id,
+            report.host_id,
+            report.checked_at,
+            in_service,
+            worst.cause,
+            worst.code,
+            report.id,
+        )
+    if gravity(worst.cause) < gravity(still_open.cause):
+        return replace(still_open, cause=worst.cause, code=worst.code, report_id=report.id)
+    return still_open

@@ -1,0 +1,106 @@
+"""Hosts as people see them: each with its state, and one with its history."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from hostbench.probe.command import Evidence
+from hostbench_fleet import hosts
+from hostbench_fleet.exposure import STALE_AFTER
+from hostbench_fleet.home import Home
+from hostbench_fleet.store import database
+from hostbench_fleet.store.batch import unpack_evidence
+from hostbench_fleet.store.rows import (
+    Host,
+    HostState,
+    Launch,
+    Phase,
+    Quarantine,
+    StoredEvidence,
+    StoredReport,
+)
+from hostbench_fleet.store.session import Session
+
+PROBATION = timedelta(hours=24)
+
+State = Literal["unknown", "healthy", "suspect", "quarantined", "probation", "gone"]
+
+
+@dataclass(frozen=True)
+class HostView:
+    host: Host
+    state: State
+    latest: HostState | None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    hosts: list[HostView]
+    simulated: bool
+
+
+@dataclass(frozen=True)
+class HostDetail:
+    view: HostView
+    report: StoredReport | None
+    evidence: list[Evidence]
+    launch: Launch | None
+    phases: list[Phase]
+    quarantines: list[Quarantine]
+    simulated: bool
+
+
+def inventory(home: Home, now: datetime, *, with_gone: bool) -> Inventory:
+    with database.reading(home) as db:
+        listed = db.select(Host, "(? OR gone_at IS NULL) ORDER BY name, id", with_gone)
+        return Inventory(_views(db, listed, now), db.simulated)
+
+
+def detail(home: Home, name: str, now: datetime) -> HostDetail:
+    with database.reading(home) as db:
+        (view,) = _views(db, [hosts.find(db, name)], now)
+        host_id, report_ids = view.host.id, [view.latest.report_id] if view.latest else []
+        packed = db.among(StoredEvidence, "report_id", report_ids)
+        return HostDetail(
+            view=view,
+            report=next(iter(db.among(StoredReport, "id", report_ids)), None),
+            evidence=[each for row in packed for each in unpack_evidence(row.zlib_json)],
+            launch=next(iter(db.select(Launch, "id = ?", host_id)), None),
+            phases=db.select(Phase, "launch_id = ? ORDER BY first_hit_seconds", host_id),
+            quarantines=db.select(Quarantine, "host_id = ? ORDER BY since, kind DESC", host_id),
+            simulated=db.simulated,
+        )
+
+
+def _views(db: Session, listed: list[Host], now: datetime) -> list[HostView]:
+    states = {state.id: state for state in db.among(HostState, "id", [host.id for host in listed])}
+    recent = "kind = 'host' AND (ended_at IS NULL OR (released_by IS NOT NULL AND ended_at > ?))"
+    rows = db.select(Quarantine, recent, now - PROBATION)
+    held = {row.host_id for row in rows if row.ended_at is None}
+    released = {row.host_id for row in rows} - held
+    return [
+        HostView(
+            host,
+            _state(host, states.get(host.id), now, host.id in held, host.id in released),
+            states.get(host.id),
+        )
+        for host in listed
+    ]
+
+
+def _state(
+    host: Host, latest: HostState | None, now: datetime, held: bool, released: bool
+) -> State:
+    if host.gone_at:
+        return "gone"
+    if held:
+        return "quarantined"
+    if released:
+        return "probation"
+    fresh = latest is not None and now - latest.checked_at <= STALE_AFTER
+    # A busy GPU defers the write test, and takes nothing away from the checks that did pass.
+    return (
+        "healthy"
+        if latest and fresh and latest.status in ("pass", "warn", "deferred")
+        else "unknown"
+    )

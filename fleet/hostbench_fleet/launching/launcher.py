@@ -1,0 +1,49 @@
+"""`launch` on real clouds: what is checked before money is spent, and signals afterwards."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from hostbench.times import utc_now
+from hostbench_fleet import ledger
+from hostbench_fleet.config import load_config, ssh_config_file
+from hostbench_fleet.examine import Examiner
+from hostbench_fleet.home import Home
+from hostbench_fleet.launching.access import OverSsh
+from hostbench_fleet.launching.plan import MAX_INSTANCES, Wish, make_plan
+from hostbench_fleet.launching.run import Outside, Run, carry_out
+from hostbench_fleet.store import database
+from hostbench_fleet.store.rows import Launch
+from hostbench_providers import clouds
+from hostbench_providers.transports.ssh import ensure_key
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Launcher:
+    def __init__(self, home: Home, wish: Wish) -> None:
+        """Raises `BadInput` for all that can be known to be wrong. Writes and spends nothing."""
+        config = load_config(home)
+        self.plan = make_plan(home, config, wish)
+        with database.reading(home) as db:
+            ledger.refuse_simulated(db, home)
+        self._home = home
+        self._examiner = Examiner(wish.suite, utc_now, config.checks.deadline_seconds)
+        self._access = OverSsh(config.ssh, ssh_config_file(home, config), home.ssh_key)
+        accounts = {order.account for order in self.plan.orders}
+        self._clouds = {account: clouds.connect(account) for account in accounts}
+
+    def run(self, tell: Callable[[Launch, str], None]) -> Run:
+        with ledger.changing(self._home, utc_now()):  # Its lock lets only one launch make the key.
+            public_key = ensure_key(self._home.ssh_key)
+        return asyncio.run(self._run(Outside(self._clouds, self._access, public_key, tell=tell)))
+
+    async def _run(self, outside: Outside) -> Run:
+        loop = asyncio.get_running_loop()
+        # A call that waited for a thread would be timed as a slow cloud.
+        loop.set_default_executor(ThreadPoolExecutor(MAX_INSTANCES + 16))
+        for number in _STOP_SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                loop.add_signal_handler(number, outside.stop.set)
+        return await carry_out(self._home, self.plan, self._examiner, outside)

@@ -1,0 +1,102 @@
+"""The way in for every write, so that the spool and `quarantine.json` never lag the database."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from types import TracebackType
+from typing import Self
+
+from hostbench.errors import BadInput, HostbenchError
+from hostbench.ids import new_id
+from hostbench_fleet import intake
+from hostbench_fleet.home import Home
+from hostbench_fleet.quarantine import listing
+from hostbench_fleet.store import database, spool
+from hostbench_fleet.store.batch import Batch, Report
+from hostbench_fleet.store.rows import Host, Launch, Phase
+from hostbench_fleet.store.session import Session
+
+Clock = Callable[[], datetime]
+
+
+@contextlib.contextmanager
+def changing(home: Home, now: datetime) -> Iterator[Session]:
+    """One transaction."""
+    with database.writing(home) as db:
+        for path, batch in spool.waiting(home):
+            with db.transaction():
+                intake.take_in(db, batch)
+            path.unlink()
+        try:
+            with db.transaction():
+                yield db
+        finally:
+            listing.publish(db, home, now)
+
+
+def refuse_simulated(db: Session, home: Home) -> None:
+    if db.simulated:
+        raise BadInput(
+            f"{home.path} holds simulated data, which is never mixed with real data. "
+            "Use another --home."
+        )
+
+
+class Recorder:
+    """Stores results in the background, so that a busy database never holds up a deletion."""
+
+    def __init__(self, home: Home, clock: Clock, linger_seconds: float = 0) -> None:
+        # Why some results wait in the spool, if any do.
+        self.spooled_because: str | None = None
+        self._home, self._clock, self._linger_seconds = home, clock, linger_seconds
+        self._batch: Batch | None = None
+        self._added, self._closing = asyncio.Event(), asyncio.Event()
+
+    async def __aenter__(self) -> Self:
+        self._writer = asyncio.create_task(self._write_until_closed())
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        at: TracebackType | None,
+    ) -> None:
+        self._closing.set()
+        self._added.set()
+        await asyncio.shield(self._writer)
+
+    def add(
+        self,
+        *,
+        hosts: Sequence[Host] = (),
+        reports: Sequence[Report] = (),
+        launches: Sequence[Launch] = (),
+        phases: Sequence[Phase] = (),
+    ) -> None:
+        batch = self._batch = self._batch or Batch(new_id(self._clock()))
+        batch.hosts += hosts
+        batch.reports += reports
+        batch.launches += launches
+        batch.phases += phases
+        self._added.set()
+
+    async def _write_until_closed(self) -> None:
+        while self._batch or not self._closing.is_set():
+            await self._added.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), self._linger_seconds)
+            self._added.clear()
+            batch, self._batch = self._batch, None
+            if batch:
+                await asyncio.to_thread(self._save, batch)
+
+    def _save(self, batch: Batch) -> None:
+        try:
+            with changing(self._home, self._clock()) as db:
+                intake.take_in(db, batch)
+            self.spooled_because = None
+        except Exception as error:
+            spool.put(self._home, batch)
+            self.spooled_because = str(error) if isinstance(error, HostbenchError) else repr(error)

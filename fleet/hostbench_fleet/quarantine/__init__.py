@@ -1,0 +1,1 @@
+"""Which hosts and hardware take no new work, and why."""

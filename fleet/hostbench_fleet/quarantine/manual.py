@@ -1,0 +1,148 @@
+"""What people do to the quarantine: add, and release."""
+
+import getpass
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from hostbench import suites
+from hostbench.errors import BadInput
+from hostbench.ids import new_id
+from hostbench.records import Status
+from hostbench.text import printable
+from hostbench_fleet import exposure, hosts, ledger
+from hostbench_fleet.home import Home
+from hostbench_fleet.store.rows import Host, HostState, Quarantine, StoredReport
+from hostbench_fleet.store.session import Session
+
+MAX_REASON_CHARS = 2000
+
+
+@dataclass
+class Release:
+    released: list[str] = field(default_factory=list)
+    # Hardware that the passing host no longer holds, so that nothing has cleared it.
+    still_listed: list[str] = field(default_factory=list)
+
+
+def add(home: Home, name: str, reason: str, now: datetime) -> Host:
+    """A name that is not enrolled is listed too, as most of a fleet is not."""
+    hosts.require_valid_name(name)
+    reason = _clean(reason)
+    with ledger.changing(home, now) as db:
+        host = hosts.lookup(db, name)
+        if host is None or (host.gone_at and not host.instance_id):
+            db.insert([host := Host(new_id(now), name, now)])
+        row = _manual_row(host, reason, now)
+        where = "host_id = ? AND added_by IS NOT NULL AND ended_at IS NULL"
+        for earlier in db.select(Quarantine, where, host.id):
+            db.replace([replace(earlier, ended_at=now, end_reason="given a new reason")])
+            row = replace(row, since=earlier.since)
+        db.insert([row])
+    return host
+
+
+def release(
+    home: Home, ids: Sequence[str], now: datetime, *, force: bool = False, reason: str | None = None
+) -> Release:
+    """All of `ids` or none. What a check failed needs a fresh pass of that check, or force."""
+    if force and reason is None:
+        raise BadInput("--force needs --reason, which is kept on record.")
+    why = "released" if reason is None else _clean(reason)
+    outcome = Release()
+    with ledger.changing(home, now) as db:
+        rows = {row: each for each in ids for row in _rows_of(db, each)}
+        ended = [row for row, given in rows.items() if force or _is_cleared(db, row, given)]
+        outcome.still_listed = [str(row.hardware_id) for row in rows if row not in ended]
+        why = f"forced: {why}" if force else why
+        db.replace([replace(r, ended_at=now, released_by=_user(), end_reason=why) for r in ended])
+        freed = db.among(Host, "id", [row.host_id for row in ended if row.kind == "host"])
+        _return_to_service(db, freed, now, force)
+        outcome.released = [host.name for host in freed]
+        outcome.released += dict.fromkeys(row.hardware_id for row in ended if row.hardware_id)
+    return outcome
+
+
+def _manual_row(host: Host, reason: str, now: datetime) -> Quarantine:
+    return Quarantine(
+        id=new_id(now),
+        host_id=host.id,
+        kind="host",
+        hardware_id=None,
+        added_by=_user(),
+        checks=(),
+        reason=reason,
+        severity="critical",
+        cause="unknown",
+        next_step="Release it with `hostbench quarantine release` once that is dealt with.",
+        report_id=None,
+        since=now,
+        last_failed_at=now,
+        last_seen_at=now,
+    )
+
+
+def _rows_of(db: Session, given: str) -> list[Quarantine]:
+    host = hosts.lookup(db, given)
+    where = "ended_at IS NULL AND (host_id = ? OR lower(hardware_id) = lower(?))"
+    rows = db.select(Quarantine, where, host.id if host else "", printable(given).strip())
+    if not rows:
+        raise BadInput(f"{given!r} is not quarantined. See `hostbench quarantine list`.")
+    return rows
+
+
+def _is_cleared(db: Session, row: Quarantine, given: str) -> bool:
+    """Raises if what was asked for cannot be released."""
+    (host,) = db.among(Host, "id", [row.host_id])
+    since = _latest_statuses(db, row)
+    lacking = [check for check in row.checks if since.get(check) not in ("pass", "warn")]
+    if host.gone_at and row.checks:
+        raise BadInput(f"{host.name} is gone and cannot be checked again. Use --force --reason.")
+    if lacking:
+        raise BadInput(
+            f"{host.name} needs a fresh pass of {', '.join(lacking)}. Run `hostbench check "
+            f"{host.name} --suite {_lightest_suite(lacking)}` first, or use --force --reason."
+        )
+    present = {gpu.id.uuid for state in db.among(HostState, "id", [host.id]) for gpu in state.gpus}
+    if row.kind != "gpu" or row.hardware_id in present:
+        return True
+    if given.lower() == str(row.hardware_id).lower():
+        raise BadInput(f"{given} was not in {host.name} when it passed. Use --force --reason.")
+    return False
+
+
+def _latest_statuses(db: Session, row: Quarantine) -> dict[str, Status]:
+    where = "host_id = ? AND checked_at > ? ORDER BY checked_at"
+    reports = db.select(StoredReport, where, row.host_id, row.last_failed_at)
+    return {result.check: result.status for report in reports for result in report.results}
+
+
+def _lightest_suite(checks: Sequence[str]) -> str:
+    by_size = sorted(suites.SUITES.items(), key=lambda suite: len(suite[1]))
+    holding = (name for name, suite in by_size if set(checks) <= {each.name for each in suite})
+    return next(holding, by_size[-1][0])
+
+
+def _return_to_service(db: Session, freed: Sequence[Host], now: datetime, force: bool) -> None:
+    exposure.end_faults(db, {host.id: now for host in freed})
+    for host in freed if force else ():
+        exposure.forget_inventory(db, host.id)
+    # These were known only as names on the list.
+    db.replace(
+        [replace(host, gone_at=now) for host in freed if not host.via and not host.instance_id]
+    )
+
+
+def _clean(reason: str) -> str:
+    cleaned = " ".join(printable(reason).split())
+    if not 0 < len(cleaned) <= MAX_REASON_CHARS:
+        raise BadInput(f"Give --reason between 1 and {MAX_REASON_CHARS} characters.")
+    return cleaned
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return f"uid {os.getuid()}"

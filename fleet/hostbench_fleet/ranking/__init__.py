@@ -1,0 +1,1 @@
+"""Ranks instance types by reliability and by price/performance."""

@@ -1,0 +1,44 @@
+"""From a list price to the price of a useful GPU-hour. docs/ranking.md gives the formulas."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from hostbench_fleet.ranking.estimates import Draws
+
+
+@dataclass(frozen=True)
+class Job:
+    gpus: int = 8
+    checkpoint_minutes: float = 5.0
+    restart_minutes: float = 10.0
+    lease_hours: float = 24.0
+
+
+def goodput(job_mtbf_minutes: Draws, job: Job) -> Draws:
+    """The share of time that is useful work, with checkpoints at their best interval.
+
+    Exact for exponential failures, where the usual linear form goes negative at scale.
+    """
+    checkpoint = job.checkpoint_minutes / job_mtbf_minutes
+    restart = job.restart_minutes / job_mtbf_minutes
+    # Lambert's W loses its digits near the branch point, where Young's interval is as good.
+    exact = 1 + special.lambertw(-np.exp(-checkpoint - 1)).real
+    interval = np.where(checkpoint < 1e-8, np.sqrt(2 * checkpoint), exact)
+    with np.errstate(over="ignore"):
+        return np.asarray(interval / (np.exp(restart) * np.expm1(interval + checkpoint)))
+
+
+def usd_per_useful_gpu_hour(
+    usd_per_gpu_hour: float,
+    boot_success: Draws,
+    boot_hours: float,
+    failed_boot_hours: float,
+    mtbf_gpu_hours: Draws,
+    job: Job,
+) -> Draws:
+    with np.errstate(divide="ignore", over="ignore"):
+        failed_boots = (1 - boot_success) / boot_success
+        overhead = (boot_hours + failed_boot_hours * failed_boots) / job.lease_hours
+        return usd_per_gpu_hour * (1 + overhead) / goodput(mtbf_gpu_hours * 60 / job.gpus, job)

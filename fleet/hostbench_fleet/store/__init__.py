@@ -1,0 +1,1 @@
+"""The DuckDB file: its locks, schema and rows. The tables are private."""

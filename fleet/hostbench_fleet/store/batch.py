@@ -1,0 +1,61 @@
+"""Results on their way into the store."""
+
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from hostbench.probe.command import Evidence
+from hostbench.records import CheckResult, Finding, Status, combine
+from hostbench_fleet.store.rows import Host, InventoryGpu, Launch, Phase
+
+
+@dataclass(frozen=True)
+class Report:
+    """One run of a suite on one host."""
+
+    id: str
+    host_id: str
+    suite: str
+    checked_at: datetime
+    results: tuple[CheckResult, ...]
+    evidence: tuple[Evidence, ...] = ()
+    gpus: tuple[InventoryGpu, ...] = ()
+    driver_version: str | None = None
+
+    @property
+    def status(self) -> Status:
+        return combine(result.status for result in self.results)
+
+    @property
+    def failures(self) -> list[tuple[str, Finding]]:
+        """Each with the name of its check, the most telling first."""
+        found = [(r.check, f) for r in self.results for f in r.findings if f.status == "fail"]
+        return sorted(found, key=lambda each: gravity(each[1].cause, each[1].severity))
+
+
+def gravity(cause: str, severity: str | None = None) -> tuple[int, bool]:
+    """Sorts the graver first."""
+    causes = ("hardware", "driver", "unknown", "config", "application")
+    return causes.index(cause), severity != "critical"
+
+
+@dataclass
+class Batch:
+    """Stored whole or not at all, and once however often it is sent."""
+
+    id: str
+    hosts: list[Host] = field(default_factory=list)
+    reports: list[Report] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    phases: list[Phase] = field(default_factory=list)
+
+
+def pack_evidence(evidence: Iterable[Evidence]) -> bytes:
+    return zlib.compress(json.dumps([vars(each) for each in evidence]).encode())
+
+
+def unpack_evidence(packed: bytes) -> list[Evidence]:
+    stored = json.loads(zlib.decompress(packed))
+    return [Evidence(**{**each, "argv": tuple(each["argv"])}) for each in stored]

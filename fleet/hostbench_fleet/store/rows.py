@@ -1,0 +1,206 @@
+"""One class per table. Fields that are not plain values are stored as JSON."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar, Literal
+
+from hostbench.records import Cause, CheckResult, GpuId, Severity, Status
+from hostbench_providers.clouds.base import CloudSettings
+
+Outcome = Literal["ok", "boot_failed", "stockout", "our_error", "preempted", "cancelled", "pending"]
+PhaseName = Literal["accepted", "running", "ssh", "cloud_init", "gpu_ready"]
+
+
+class Row:
+    TABLE: ClassVar[str]
+    JSON_FIELDS: ClassVar[tuple[str, ...]] = ()
+
+
+@dataclass(frozen=True)
+class Meta(Row):
+    TABLE = "meta"
+    id: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Write(Row):
+    """A batch that has been taken in, so that a repeat of it changes nothing."""
+
+    TABLE = "writes"
+    id: str
+
+
+@dataclass(frozen=True)
+class Host(Row):
+    """One life of one machine. A launched host has its launch's id."""
+
+    TABLE = "hosts"
+    id: str
+    name: str
+    added_at: datetime
+    via: str | None = None
+    provider: str | None = None
+    instance_type: str | None = None
+    region: str | None = None
+    instance_id: str | None = None
+    provider_id: str | None = None
+    physical_host_id: str | None = None
+    address: str | None = None
+    gone_at: datetime | None = None
+
+    @property
+    def type(self) -> str | None:
+        return f"{self.provider}/{self.instance_type}" if self.instance_type else None
+
+
+@dataclass(frozen=True)
+class InventoryGpu:
+    id: GpuId
+    name: str | None
+    serial: str | None
+
+
+@dataclass(frozen=True)
+class HostState(Row):
+    """What the latest report of the host with this id said."""
+
+    TABLE = "host_states"
+    JSON_FIELDS = ("gpus",)
+    id: str
+    checked_at: datetime
+    status: Status
+    report_id: str
+    span_id: str | None
+    # The last inventory that passed.
+    gpus: tuple[InventoryGpu, ...]
+
+
+@dataclass(frozen=True)
+class Launch(Row):
+    TABLE = "launches"
+    JSON_FIELDS = ("account",)
+    id: str
+    controller: str
+    machine: str
+    account: CloudSettings
+    # Equal for launches whose settings are equal.
+    settings_id: str
+    provider: str
+    instance_type: str
+    region: str | None
+    zone: str | None
+    image: str | None
+    market: str
+    usd_per_hour: float | None
+    requested_at: datetime
+    expires_at: datetime
+    outcome: Outcome = "pending"
+    detail: str | None = None
+    instance_id: str | None = None
+    boot_seconds: float | None = None
+    billed_seconds: float | None = None
+    # When it was confirmed that nothing of it exists. Until then, something may.
+    settled_at: datetime | None = None
+
+    @property
+    def usd(self) -> float | None:
+        if self.usd_per_hour is None or self.billed_seconds is None:
+            return None
+        return self.usd_per_hour * self.billed_seconds / 3600
+
+
+@dataclass(frozen=True)
+class Phase(Row):
+    """It was reached between these two times, counted from the request."""
+
+    TABLE = "launch_phases"
+    launch_id: str
+    phase: PhaseName
+    last_miss_seconds: float
+    first_hit_seconds: float
+
+
+@dataclass(frozen=True)
+class StoredReport(Row):
+    TABLE = "reports"
+    JSON_FIELDS = ("results",)
+    id: str
+    host_id: str
+    suite: str
+    checked_at: datetime
+    status: Status
+    driver_version: str | None
+    # Without their measurements, which have a table of their own.
+    results: tuple[CheckResult, ...]
+
+
+@dataclass(frozen=True)
+class StoredEvidence(Row):
+    TABLE = "evidence"
+    report_id: str
+    zlib_json: bytes
+
+
+@dataclass(frozen=True)
+class StoredMeasurement(Row):
+    TABLE = "measurements"
+    report_id: str | None
+    host_id: str
+    measured_at: datetime
+    metric: str
+    gpu: int | None
+    value: float
+
+
+@dataclass(frozen=True)
+class Span(Row):
+    """A stretch through which a host was watched without a gap."""
+
+    TABLE = "spans"
+    id: str
+    host_id: str
+    gpu_count: int
+    started_at: datetime
+    ended_at: datetime
+
+
+@dataclass(frozen=True)
+class Fault(Row):
+    """One outage, from its first failed check to the host's release or end."""
+
+    TABLE = "faults"
+    id: str
+    host_id: str
+    started_at: datetime
+    # False if the host was already broken when first seen, which says nothing of its MTBF.
+    in_service: bool
+    cause: Cause
+    code: str
+    report_id: str | None
+    ended_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Quarantine(Row):
+    """One thing held back: a host, or hardware that failed in it. Ended ones are the history."""
+
+    TABLE = "quarantines"
+    id: str
+    host_id: str
+    kind: Literal["host", "gpu", "physical_host"]
+    hardware_id: str | None
+    # None if a check added it.
+    added_by: str | None
+    checks: tuple[str, ...]
+    reason: str
+    severity: Severity
+    cause: Cause
+    next_step: str
+    report_id: str | None
+    since: datetime
+    last_failed_at: datetime
+    last_seen_at: datetime
+    ended_at: datetime | None = None
+    released_by: str | None = None
+    end_reason: str | None = None
