@@ -1,0 +1,1 @@
+"""The command line and the dashboard. They read arguments and show results."""

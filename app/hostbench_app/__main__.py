@@ -1,0 +1,3 @@
+from hostbench_app.cli.main import main
+
+main()

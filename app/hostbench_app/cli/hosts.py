@@ -1,0 +1,169 @@
+import click
+
+from hostbench.text import printable
+from hostbench.times import utc_now
+from hostbench_app import figures
+from hostbench_app.cli import screen
+from hostbench_app.cli.common import current_home, json_option, print_json
+from hostbench_app.documents import launch_document
+from hostbench_fleet import host_views, hosts
+from hostbench_fleet.host_views import HostDetail, HostView
+from hostbench_fleet.store.rows import Quarantine
+
+
+@click.group("hosts")
+def command() -> None:
+    """Enrol, list and show hosts."""
+
+
+@command.command()
+@click.argument("name")
+@click.option(
+    "--via", required=True, metavar="local|ssh://USER@ADDRESS:PORT", help="How to reach it."
+)
+@click.option("--type", "type_text", metavar="PROVIDER/TYPE", help="What it should be.")
+@json_option
+def add(name: str, via: str, type_text: str | None, as_json: bool) -> None:
+    """Enrol a running machine, or change how an enrolled one is reached."""
+    host, is_new = hosts.enrol(current_home(), name, via, type_text, utc_now())
+    if as_json:
+        print_json(False, host=host.name, via=host.via, new=is_new)
+    else:
+        screen.say(f"{'Enrolled' if is_new else 'Updated'} {host.name}, reached by {host.via}.")
+
+
+@command.command("list")
+@click.option("--all", "with_gone", is_flag=True, help="Include hosts that are gone.")
+@json_option
+def list_(with_gone: bool, as_json: bool) -> None:
+    """List hosts, each with its state."""
+    found = host_views.inventory(current_home(), utc_now(), with_gone=with_gone)
+    if as_json:
+        print_json(found.simulated, hosts=[_summary(view) for view in found.hosts])
+        return
+    screen.banner(found.simulated)
+    if not found.hosts:
+        screen.say(
+            "No hosts. `hostbench hosts add` enrols one; --all includes those that are gone."
+        )
+        return
+    screen.table(
+        ["Host", "State", "Type", "Last check"],
+        ([v.host.name, screen.status(v.state), v.host.type, _last_check(v)] for v in found.hosts),
+    )
+
+
+@command.command()
+@click.argument("name")
+@click.option("--raw", is_flag=True, help="Add what each tool printed in the latest check.")
+@json_option
+def show(name: str, raw: bool, as_json: bool) -> None:
+    """Show one host: its GPUs, its launch, its latest check and its quarantines."""
+    detail = host_views.detail(current_home(), name, utc_now())
+    if as_json:
+        print_json(
+            detail.simulated, **_document(detail), **({"evidence": detail.evidence} if raw else {})
+        )
+        return
+    screen.banner(detail.simulated)
+    _show_identity(detail.view)
+    _show_history(detail)
+    for each in detail.evidence if raw else ():
+        ending = f"exit {each.exit_code}" if each.ending == "exited" else each.ending
+        screen.say(f"\n$ {' '.join(each.argv) or each.name}  ({ending})", style="bold")
+        print(printable(each.output).strip())
+
+
+def _last_check(view: HostView) -> str:
+    return (
+        f"{view.latest.status}, {figures.minute(view.latest.checked_at)}"
+        if view.latest
+        else "never"
+    )
+
+
+def _summary(view: HostView) -> dict[str, object]:
+    host, latest = view.host, view.latest
+    return {
+        "host": host.name,
+        "state": view.state,
+        "provider": host.provider,
+        "instance_type": host.instance_type,
+        "region": host.region,
+        "instance_id": host.instance_id,
+        "via": host.via,
+        "checked_at": latest.checked_at if latest else None,
+        "status": latest.status if latest else None,
+    }
+
+
+def _document(detail: HostDetail) -> dict[str, object]:
+    gpus = detail.view.latest.gpus if detail.view.latest else ()
+    kept = (
+        "kind",
+        "hardware_id",
+        "reason",
+        "cause",
+        "since",
+        "added_by",
+        "ended_at",
+        "released_by",
+    )
+    return {
+        **_summary(detail.view),
+        "gpus": [{**vars(gpu.id), "name": gpu.name, "serial": gpu.serial} for gpu in gpus],
+        "launch": detail.launch and launch_document(detail.launch, detail.phases),
+        "results": detail.report.results if detail.report else [],
+        "quarantines": [
+            {key: getattr(row, key) for key in (*kept, "end_reason")} for row in detail.quarantines
+        ],
+    }
+
+
+def _show_identity(view: HostView) -> None:
+    host = view.host
+    screen.say(screen.text(host.name, "bold"), ": ", screen.status(view.state))
+    facts = {
+        "Type": host.type,
+        "Region": host.region,
+        "Reached by": host.via,
+        "Added": figures.minute(host.added_at),
+        "Gone": figures.minute(host.gone_at),
+    }
+    screen.grid((label, value) for label, value in facts.items() if value)
+    if view.latest and view.latest.gpus:
+        screen.say("\nGPUs, from the last inventory that passed", style="bold")
+        screen.grid(
+            (gpu.id.index, gpu.name, gpu.id.pci_address, gpu.id.uuid) for gpu in view.latest.gpus
+        )
+
+
+def _show_history(detail: HostDetail) -> None:
+    if launch := detail.launch:
+        screen.say(
+            screen.text("\nLaunch: ", "bold"),
+            screen.status(launch.outcome),
+            f" {launch.detail or ''}",
+        )
+        screen.grid(
+            (each.phase, f"between {each.last_miss_seconds:.1f} and {each.first_hit_seconds:.1f} s")
+            for each in detail.phases
+        )
+    if report := detail.report:
+        title = f"\nLatest check ({report.suite}, {figures.minute(report.checked_at)}): "
+        screen.say(screen.text(title, "bold"), screen.status(report.status))
+        screen.results(report.results)
+    if detail.quarantines:
+        screen.say("\nQuarantines", style="bold")
+        screen.grid((figures.minute(row.since), _story(row)) for row in detail.quarantines)
+
+
+def _story(row: Quarantine) -> str:
+    added = f" (added by {row.added_by})" if row.added_by else ""
+    by = f" by {row.released_by}" if row.released_by else ""
+    end = (
+        f"Ended {figures.minute(row.ended_at)}{by}: {row.end_reason}"
+        if row.ended_at
+        else "In force"
+    )
+    return f"{row.hardware_id or 'The host'}: {row.reason}{added}\n{end}."

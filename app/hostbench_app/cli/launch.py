@@ -1,0 +1,144 @@
+import sys
+from typing import Any
+
+import click
+
+from hostbench.errors import BadInput
+from hostbench_app import figures
+from hostbench_app.cli import reap, screen
+from hostbench_app.cli.common import (
+    COULD_NOT_TELL,
+    FAILURE_FOUND,
+    FINE,
+    FiniteRange,
+    current_home,
+    json_option,
+    print_json,
+)
+from hostbench_app.documents import launch_document
+from hostbench_fleet.launching import reaper
+from hostbench_fleet.launching.attempt import Result
+from hostbench_fleet.launching.launcher import Launcher
+from hostbench_fleet.launching.plan import Plan, Wish
+from hostbench_fleet.launching.run import Run
+from hostbench_fleet.store.rows import Launch
+
+_EVENTS = {
+    "ssh": "SSH answers",
+    "cloud_init": "cloud-init is done",
+    "gpu_ready": "GPUs are ready",
+    "not_deleted": "NOT DELETED",
+}
+
+
+@click.command("launch")
+@click.argument("types", nargs=-1, required=True, metavar="PROVIDER/TYPE...")
+@click.option(
+    "--max-cost",
+    type=FiniteRange(min=0),
+    required=True,
+    metavar="USD",
+    help="Refuse if the worst case is more.",
+)
+@click.option(
+    "--max-minutes",
+    type=FiniteRange(0, 24 * 60, min_open=True),
+    default=20,
+    show_default=True,
+    metavar="M",
+    help="Delete each instance after this long, whatever its state.",
+)
+@click.option("--count", type=click.IntRange(min=1), default=1, metavar="N", help="Of each type.")
+@click.option("--suite", default="boot", show_default=True, help="The checks to run.")
+@click.option("--cloud", metavar="NAME", help="Which [clouds.NAME] of the config to use.")
+@click.option("--region", help="In place of the config's.")
+@click.option("--zone", help="[default: the cloud's choice]")
+@click.option("--image", help="In place of the config's.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask before spending.")
+@json_option
+def command(yes: bool, as_json: bool, **wish: Any) -> int:
+    """Launch instances, time their boot, check them, store the results and delete them."""
+    home = current_home()
+    launcher = Launcher(home, Wish(**wish))
+    _show_plan(launcher.plan)
+    if not yes:
+        _ask()
+    if reaper.has_leftovers(home):
+        reap.tell(reaper.reap(home), screen.note)
+    run = launcher.run(_progress)
+    if as_json:
+        launches = [_document(result) for result in run.results]
+        print_json(
+            False, launches=launches, usd=run.usd, worst_case_usd=launcher.plan.worst_case_usd
+        )
+    else:
+        _show_run(run)
+    screen.warn_if_spooled(run.spooled_because)
+    for result in run.results:
+        if result.not_deleted:
+            name = result.launch.instance_id or f"An instance of launch {result.launch.id}"
+            screen.note(
+                f"{name} MAY STILL BE RUNNING. {result.not_deleted} Run `hostbench reap`.",
+                "bold red",
+            )
+    return _exit_status(run)
+
+
+def _show_plan(plan: Plan) -> None:
+    for order in plan.orders:
+        price = order.price
+        elsewhere = f" (the price in {price.region}; yours may be higher)" * order.priced_elsewhere
+        screen.note(
+            f"{order.count} x {order.instance_type} in {order.zone or order.account.region}, "
+            f"from {order.image}, at {figures.dollars(price.usd_per_hour)} an hour{elsewhere}"
+        )
+    worst_case = figures.dollars(plan.worst_case_usd)
+    screen.note(f"Worst case: {worst_case}, if each runs its {plan.max_minutes:g} minutes.", "bold")
+
+
+def _ask() -> None:
+    print("Launch? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not answer or not sys.stdin.isatty():
+        print(file=sys.stderr)
+    if answer.strip().lower() not in ("y", "yes"):
+        raise BadInput("Nothing was launched. Answer y, or give --yes.")
+
+
+def _progress(launch: Launch, event: str) -> None:
+    name = launch.instance_id or launch.instance_type
+    screen.note(f"{name}: {_EVENTS.get(event, event)}", "dim")
+
+
+def _document(result: Result) -> dict[str, object]:
+    results = result.report.results if result.report else ()
+    return {**launch_document(result.launch, result.phases), "results": results}
+
+
+def _show_run(run: Run) -> None:
+    for result in run.results:
+        launch = result.launch
+        name = " ".join(
+            filter(None, [f"{launch.provider}/{launch.instance_type}", launch.instance_id])
+        )
+        booted = (
+            f", ready in {launch.boot_seconds:.0f} s" if launch.boot_seconds is not None else ""
+        )
+        screen.say(screen.text(name, "bold"), ": ", screen.status(launch.outcome), booted)
+        if result.report:
+            screen.results(each for each in result.report.results if each.findings)
+        elif launch.detail:
+            screen.grid([[launch.detail]])
+    left = sum(bool(result.not_deleted) for result in run.results)
+    end = f"{left} not confirmed deleted." if left else "Nothing is left running."
+    screen.say(f"Spent about {figures.dollars(run.usd)}. {end}")
+
+
+def _exit_status(run: Run) -> int:
+    """A possible leak outranks a failed boot, since it is the one that needs acting on."""
+    outcomes = {result.launch.outcome for result in run.results}
+    if "cancelled" in outcomes or any(result.not_deleted for result in run.results):
+        return COULD_NOT_TELL
+    if "boot_failed" in outcomes:
+        return FAILURE_FOUND
+    return FINE if outcomes == {"ok"} else COULD_NOT_TELL

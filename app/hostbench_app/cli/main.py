@@ -1,0 +1,107 @@
+"""The entry point. Whatever goes wrong in here, it never exits 1, which means a bad host."""
+
+import contextlib
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from hostbench import __version__
+from hostbench.errors import BadInput, HostbenchError
+from hostbench_app.cli.common import BAD_INPUT, COULD_NOT_TELL, FINE
+
+# Each is imported only when run, so that a look-up loads no database, SDK or dashboard.
+COMMANDS = {
+    "demo": "Run the whole job on simulated clouds, then open the dashboard.",
+    "launch": "Launch instances, time their boot, check them and delete them.",
+    "reap": "Delete launched instances that nobody is looking after.",
+    "check": "Check enrolled hosts, or this machine.",
+    "inspect": "Judge saved nvidia-smi XML and kernel logs.",
+    "hosts": "Enrol, list and show hosts.",
+    "quarantine": "Read and change the list of bad hosts and GPUs.",
+    "rank": "Rank instance types by price/performance or reliability.",
+    "dashboard": "Browse the rankings.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"hostbench_app.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--home", metavar="DIR", help="The folder for all state. [default: $HOSTBENCH_HOME]")
+@click.version_option(__version__, prog_name="hostbench")
+@click.pass_context
+def cli(context: click.Context, home: str | None) -> None:
+    """Find out which GPU instance type to rent, and which machines to avoid.
+
+    Exit status: 0 fine, 1 a failure was found, 2 bad usage or input, 3 could not tell.
+    """
+    context.obj = home
+
+
+def run(arguments: list[str]) -> int:
+    """Does what `cli.main` would, which exits 1 on Ctrl-C and on a closed pipe."""
+    try:
+        with cli.make_context("hostbench", arguments) as context:
+            status = cli.invoke(context)
+        sys.stdout.flush()
+        return int(status or FINE)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return BAD_INPUT
+    except click.ClickException as error:
+        context_path = (
+            error.ctx.command_path
+            if isinstance(error, click.UsageError) and error.ctx
+            else "hostbench"
+        )
+        return _complain(f"{error.format_message()} See `{context_path} --help`.", BAD_INPUT)
+    except HostbenchError as error:
+        return _complain(str(error), BAD_INPUT if isinstance(error, BadInput) else COULD_NOT_TELL)
+    except (KeyboardInterrupt, click.Abort):
+        return _complain("Interrupted.", COULD_NOT_TELL)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return COULD_NOT_TELL
+    except Exception as error:
+        return _crashed(error)
+
+
+def _crashed(error: Exception) -> int:
+    if os.environ.get("HOSTBENCH_DEBUG"):
+        sys.excepthook(type(error), error, error.__traceback__)
+    if isinstance(error, OSError) and error.strerror:
+        where = f" ({error.filename})" if error.filename else ""
+        return _complain(f"{error.strerror}{where}.", COULD_NOT_TELL)
+    return _complain(f"Internal error: {error!r}. HOSTBENCH_DEBUG=1 shows where.", COULD_NOT_TELL)
+
+
+def _complain(message: str, status: int) -> int:
+    from hostbench.text import excerpt
+
+    with contextlib.suppress(OSError):
+        print(f"hostbench: {excerpt(message, 1000)}", file=sys.stderr)
+    return status
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        # A host's words may not fit the terminal's encoding.
+        getattr(stream, "reconfigure", lambda errors: None)(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,105 @@
+"""Which instance type to rent. Only catalogue names and figures are ever drawn as Markdown."""
+
+import pandas as pd
+import streamlit as st
+
+from hostbench_app import figures, ranking_notes
+from hostbench_app.dashboard.charts import interval_chart
+from hostbench_fleet.home import Home
+from hostbench_fleet.ranking.cost import Job
+from hostbench_fleet.ranking.rank import Ranking, Row, rank
+
+_JOB_SIZES = (1, 8, 64, 256, 1024, 4096, 16384)
+
+
+def page(home: Home) -> None:
+    banner = st.empty()
+    title, control = st.columns([3, 1], vertical_alignment="bottom")
+    title.title("Which GPU type to rent")
+    gpus = control.selectbox(
+        "Job size, in GPUs",
+        _JOB_SIZES,
+        index=_JOB_SIZES.index(Job.gpus),
+        format_func="{:,}".format,
+        help="One failure stops the whole job, so reliability matters more as it grows.",
+    )
+    by_cost = rank(home, "cost", Job(gpus))
+    if by_cost.simulated:
+        banner.warning(figures.SIMULATED)
+    if not by_cost.rows:
+        st.info(ranking_notes.NO_DATA)
+        return
+    by_reliability = by_cost.ordered_by("reliability")
+    left, right = st.columns(2, gap="large")
+    with left:
+        _best_value(by_cost)
+    with right:
+        _most_reliable(by_reliability)
+    _table(by_cost, [_cost_cells(row) for row in by_cost.rows])
+    _table(by_reliability, [_reliability_cells(row) for row in by_reliability.rows])
+
+
+def _name(row: Row) -> str:
+    return row.type + " *" * row.provisional
+
+
+def _leader(label: str, row: Row, is_known: bool, detail: str) -> None:
+    st.subheader(label)
+    if not is_known:
+        st.text("Not known yet: no type has enough of a record.")
+        return
+    st.text(f"{row.type}{' (provisional)' * row.provisional} leads: {detail}")
+
+
+def _best_value(ranking: Ranking) -> None:
+    best = ranking.rows[0].usd_per_useful_pflop_hour
+    detail = f"{figures.dollars(best.value)} per useful PFLOP-hour."
+    _leader("Best price/performance", ranking.rows[0], best.value is not None, detail)
+    estimates = {_name(row): row.usd_per_useful_pflop_hour for row in ranking.rows}
+    axis = "Dollars per useful PFLOP-hour, at datasheet speed (lower is better)"
+    st.altair_chart(interval_chart(estimates, axis, "$,.2f"), width="stretch")
+
+
+def _most_reliable(ranking: Ranking) -> None:
+    best = ranking.rows[0].boot_success
+    detail = f"{figures.tally(best)} boots were ok."
+    _leader("Most reliable", ranking.rows[0], bool(best.value), detail)
+    estimates = {_name(row): row.boot_success for row in ranking.rows}
+    st.altair_chart(
+        interval_chart(estimates, "Boot success (higher is better)", ".0%"), width="stretch"
+    )
+
+
+def _table(ranking: Ranking, cells: list[dict[str, object]]) -> None:
+    st.subheader(ranking_notes.heading(ranking))
+    st.dataframe(pd.DataFrame(cells), hide_index=True, height="content")
+    st.caption(f"Data from {ranking_notes.period(ranking)}. Brackets and bars are 95% intervals.")
+    st.caption("  \n".join(line.replace("*", r"\*") for line in ranking_notes.notes(ranking)))
+
+
+def _cost_cells(row: Row) -> dict[str, object]:
+    return {
+        "Rank": row.rank,
+        "Type": _name(row),
+        "GPUs": f"{row.gpu_count} x {row.gpu}" if row.gpu else figures.UNKNOWN,
+        "Per useful PFLOP-hour": figures.cost(row.usd_per_useful_pflop_hour),
+        "Per useful GPU-hour": figures.cost(row.usd_per_useful_gpu_hour),
+        "List, per GPU-hour": figures.dollars(row.list_usd_per_gpu_hour),
+        "Datasheet TFLOP/s": row.dense_tflops,
+        "MTBF, GPU-hours": "assumed"
+        if row.mtbf_assumed
+        else figures.mtbf(row.mtbf_gpu_hours, interval=False),
+    }
+
+
+def _reliability_cells(row: Row) -> dict[str, object]:
+    return {
+        "Rank": row.rank,
+        "Type": _name(row),
+        "Boots ok": figures.share(row.boot_success),
+        "Obtained": figures.share(row.obtainability),
+        "Median boot, s": row.median_boot_seconds and round(row.median_boot_seconds),
+        "MTBF, GPU-hours": figures.mtbf(row.mtbf_gpu_hours),
+        "Outages": row.mtbf_gpu_hours.n,
+        "GPU-hours watched": round(row.gpu_hours),
+    }

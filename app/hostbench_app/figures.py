@@ -1,0 +1,59 @@
+"""Figures in words, alike on the command line and the dashboard."""
+
+from __future__ import annotations
+
+import math
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hostbench_fleet.ranking.estimates import Estimate
+
+SIMULATED = "SIMULATED DATA: all boots and faults are invented, and accuse no real cloud."
+UNKNOWN = "unknown"
+
+
+def minute(moment: datetime | None) -> str | None:
+    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else None
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return UNKNOWN
+    return f"${amount:,.2f}" if amount < 1e6 else f"${amount:.1e}"
+
+
+def cost(estimate: Estimate) -> str:
+    if estimate.value is None:
+        return UNKNOWN
+    low, high = (dollars(each).lstrip("$") for each in (estimate.low, estimate.high))
+    return f"{dollars(estimate.value)} ({low}-{high})"
+
+
+def tally(estimate: Estimate) -> str:
+    return (
+        f"{round((estimate.value or 0) * estimate.n):,}/{estimate.n:,}" if estimate.n else UNKNOWN
+    )
+
+
+def share(estimate: Estimate) -> str:
+    """The interval is rounded outwards, so that it never claims more than it holds."""
+    if estimate.low is None or estimate.high is None:
+        return UNKNOWN
+    low, high = math.floor(estimate.low * 1000) / 10, math.ceil(estimate.high * 1000) / 10
+    return f"{tally(estimate)} ({low:g}-{high:g}%)"
+
+
+def _hours(hours: float) -> str:
+    if hours < 1000:
+        return f"{hours:.3g}" if hours >= 0.01 else "0"
+    return f"{hours / 1000:.1f}k" if hours < 10_000 else f"{hours / 1000:,.0f}k"
+
+
+def mtbf(estimate: Estimate, *, interval: bool = True) -> str:
+    if estimate.low is None:
+        return UNKNOWN
+    if estimate.value is None or estimate.high is None:
+        return f">{_hours(estimate.low)}"
+    bounds = f" ({_hours(estimate.low)}-{_hours(estimate.high)})" if interval else ""
+    return _hours(estimate.value) + bounds
