@@ -47,6 +47,8 @@ def share(estimate: Estimate) -> str:
 def _hours(hours: float) -> str:
     if hours < 1000:
         return f"{hours:.3g}" if hours >= 0.01 else "0"
+    if hours >= 999_500:
+        return f"{hours / 1e6:,.1f}M"
     return f"{hours / 1000:.1f}k" if hours < 10_000 else f"{hours / 1000:,.0f}k"
 
 

@@ -44,7 +44,7 @@ def check_this_machine(home: Home, suite: str) -> Checked:
 def check_enrolled(home: Home, names: Sequence[str], suite: str) -> Checked:
     config = load_config(home)
     examiner = Examiner(suite, utc_now, config.checks.deadline_seconds)
-    with database.reading(home) as db:
+    with database.reading_even_if_held(home) as db:
         ledger.refuse_simulated(db, home)
         chosen = expectations(db, [hosts.find(db, name) for name in names])
     transports = {host: _transport(home, config, host) for host in chosen}
@@ -105,8 +105,10 @@ def _transport(home: Home, config: Config, host: Host) -> Transport:
     target = parse_via(host.via)
     if target is None:
         return LocalTransport()
+    known = KnownHosts(home.known_hosts, accept_new=config.ssh.host_keys == "accept-new")
     return SshTransport(
         replace(target, user=target.user or config.ssh.user, port=target.port or config.ssh.port),
-        KnownHosts(home.known_hosts, accept_new=config.ssh.host_keys == "accept-new"),
-        ssh_config_file(home, config),
+        host_keys=known,
+        config_file=ssh_config_file(home, config),
+        jump_host_keys=known,
     )

@@ -53,9 +53,8 @@ _REGION = "simulated"
 
 
 def build(home: Home, seed: int, on_day: Callable[[], None]) -> None:
-    """Fills `home`, which must be empty or hold an earlier demo. The history ends now."""
+    """Fills a home that `make_room` has emptied. The history ends now."""
     start = utc_now() - timedelta(days=DAYS, minutes=1)
-    _make_room(home)
     with ledger.changing(home, start) as db:
         db.set_meta(simulated="true")
     loop = VirtualLoop(start)
@@ -63,7 +62,8 @@ def build(home: Home, seed: int, on_day: Callable[[], None]) -> None:
         runner.run(_Story(home, random.Random(seed), loop.now).tell(on_day))
 
 
-def _make_room(home: Home) -> None:
+def make_room(home: Home) -> None:
+    """Erases an earlier demo, and refuses a home that holds anything else."""
     if not home.path.exists() or not any(home.path.iterdir()):
         return
     with database.reading(home) as db:

@@ -25,6 +25,7 @@ def command(seed: int, no_serve: bool, port: int | None, as_json: bool) -> None:
     It needs no cloud account or GPU, and keeps its data in a home of its own.
     """
     home = current_home() if given_home() else demo_home()
+    demo.make_room(home)
     errors = screen.console(stderr=True)
     with Progress(console=errors, redirect_stdout=False, transient=errors.is_terminal) as progress:
         title = f"Simulating {demo.DAYS} days of {len(demo.TYPES)} instance types"

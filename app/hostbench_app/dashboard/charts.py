@@ -16,10 +16,15 @@ def interval_chart(estimates: Mapping[str, Estimate], title: str, number_format:
     rows = [
         {"type": name, **vars(each)} for name, each in estimates.items() if each.value is not None
     ]
-    axis = alt.Axis(format=number_format, tickCount=5, grid=True)
+    axis = alt.Axis(format=number_format, tickCount=5, grid=True, labelFlush=False)
     scale = alt.Scale(zero=False, padding=8)
     base = alt.Chart(pd.DataFrame(rows, columns=["type", "value", "low", "high", "n"])).encode(
-        y=alt.Y("type:N", sort=list(estimates), title=None, axis=alt.Axis(labelLimit=260)),
+        y=alt.Y(
+            "type:N",
+            sort=list(estimates),
+            title=None,
+            axis=alt.Axis(labelLimit=260, labelFlush=False),
+        ),
         tooltip=[
             alt.Tooltip("type:N"),
             *(alt.Tooltip(f"{name}:Q", format=number_format) for name in ("value", "low", "high")),

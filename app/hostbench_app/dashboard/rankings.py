@@ -15,7 +15,7 @@ _JOB_SIZES = (1, 8, 64, 256, 1024, 4096, 16384)
 def page(home: Home) -> None:
     banner = st.empty()
     title, control = st.columns([3, 1], vertical_alignment="bottom")
-    title.title("Which GPU type to rent")
+    title.header("Which GPU type to rent")
     gpus = control.selectbox(
         "Job size, in GPUs",
         _JOB_SIZES,
@@ -43,31 +43,33 @@ def _name(row: Row) -> str:
     return row.type + " *" * row.provisional
 
 
-def _leader(label: str, row: Row, is_known: bool, detail: str) -> None:
-    st.subheader(label)
-    if not is_known:
+def _leader(ranking: Ranking, figure: str) -> None:
+    best = ranking.rows[0]
+    if not ranking.deciding(best).value:
         st.text("Not known yet: no type has enough of a record.")
         return
-    st.text(f"{row.type}{' (provisional)' * row.provisional} leads: {detail}")
+    doubt = "Too few boots to rely on." if best.provisional else ""
+    doubt = doubt or ("" if ranking.has_clear_leader else "Too close to call against the next.")
+    st.text(f"{best.type} leads, with {figure}. {doubt}")
+
+
+def _chart(ranking: Ranking, axis: str, number_format: str) -> None:
+    estimates = {_name(row): ranking.deciding(row) for row in ranking.rows}
+    if any(each.value is not None for each in estimates.values()):
+        st.altair_chart(interval_chart(estimates, axis, number_format), width="stretch")
 
 
 def _best_value(ranking: Ranking) -> None:
-    best = ranking.rows[0].usd_per_useful_pflop_hour
-    detail = f"{figures.dollars(best.value)} per useful PFLOP-hour."
-    _leader("Best price/performance", ranking.rows[0], best.value is not None, detail)
-    estimates = {_name(row): row.usd_per_useful_pflop_hour for row in ranking.rows}
-    axis = "Dollars per useful PFLOP-hour, at datasheet speed (lower is better)"
-    st.altair_chart(interval_chart(estimates, axis, "$,.2f"), width="stretch")
+    st.subheader("By price/performance")
+    price = figures.dollars(ranking.rows[0].usd_per_useful_pflop_hour.value)
+    _leader(ranking, f"{price} per useful PFLOP-hour at datasheet speed")
+    _chart(ranking, "Dollars per useful PFLOP-hour (lower is better)", "$,.2f")
 
 
 def _most_reliable(ranking: Ranking) -> None:
-    best = ranking.rows[0].boot_success
-    detail = f"{figures.tally(best)} boots were ok."
-    _leader("Most reliable", ranking.rows[0], bool(best.value), detail)
-    estimates = {_name(row): row.boot_success for row in ranking.rows}
-    st.altair_chart(
-        interval_chart(estimates, "Boot success (higher is better)", ".0%"), width="stretch"
-    )
+    st.subheader("By boot reliability")
+    _leader(ranking, f"{figures.tally(ranking.rows[0].boot_success)} boots ok")
+    _chart(ranking, "Boot success (higher is better)", ".0%")
 
 
 def _table(ranking: Ranking, cells: list[dict[str, object]]) -> None:

@@ -24,7 +24,6 @@ _OPTIONS = {
     "client.toolbarMode": "viewer",
     "logger.hideWelcomeMessage": True,
     "logger.level": "warning",
-    "theme.primaryColor": "#0072B2",
 }
 
 

@@ -12,10 +12,10 @@ from hostbench_fleet.launching.watcher import Watcher
 from hostbench_fleet.store.rows import Outcome, Phase, PhaseName
 from hostbench_providers.clouds.base import CloudError, Instance
 from hostbench_providers.transports.base import (
+    Misconfigured,
     Refused,
     Transport,
     TransportError,
-    WrongHostKey,
     probe,
 )
 
@@ -96,7 +96,7 @@ class Boot:
         async def answers() -> bool:
             try:
                 return await logs_in()
-            except WrongHostKey:
+            except Misconfigured:
                 raise
             except Refused as refusal:
                 self.trouble = refusal
@@ -133,7 +133,7 @@ class Boot:
                 if await holds():
                     break
                 self._last_miss, self.trouble = tried_at, None
-            except WrongHostKey as error:
+            except Misconfigured as error:
                 raise BootEnded("our_error", str(error)) from error
             except TransportError as error:
                 self.trouble = error

@@ -18,6 +18,11 @@ class Estimate:
     high: float | None = None
     n: int = 0
 
+    def overlaps(self, other: "Estimate") -> bool:
+        if self.low is None or other.low is None:
+            return False
+        return max(self.low, other.low) <= min(self.high or math.inf, other.high or math.inf)
+
 
 def proportion(hits: int, misses: int) -> Estimate:
     """With the Clopper-Pearson interval."""

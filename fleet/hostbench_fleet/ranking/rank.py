@@ -64,6 +64,18 @@ class Ranking:
     rows: list[Row]
     simulated: bool
 
+    def deciding(self, row: Row) -> Estimate:
+        """The estimate that the rows are sorted by."""
+        return row.usd_per_useful_pflop_hour if self.by == "cost" else row.boot_success
+
+    @property
+    def has_clear_leader(self) -> bool:
+        """Whether the first row's interval overlaps no other settled row's."""
+        first, *others = (
+            self.deciding(row) for row in self.rows if not row.provisional or row.rank == 1
+        )
+        return not any(first.overlaps(other) for other in others)
+
     def ordered_by(self, by: By) -> "Ranking":
         """By the pessimistic end of the interval, so that luck on few launches cannot win."""
         ordered = sorted(self.rows, key=_cost_order if by == "cost" else _reliability_order)

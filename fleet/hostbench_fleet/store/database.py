@@ -1,8 +1,11 @@
 """Opens the file for a moment. Never hold it across a network call."""
 
 import contextlib
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import duckdb
 
@@ -10,7 +13,6 @@ from hostbench.errors import BadInput, CouldNotTell
 from hostbench.text import excerpt
 from hostbench_fleet.home import Home
 from hostbench_fleet.store import locks, schema
-from hostbench_fleet.store.locks import StoreBusy
 from hostbench_fleet.store.session import Session
 
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -18,6 +20,10 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "storage_compatibility_version": "v1.5.0",
 }
 _OUTSIDER_WAIT_SECONDS = 2.0
+
+
+class HeldByOutsider(CouldNotTell):
+    """A program that does not take our locks has the file open."""
 
 
 @contextlib.contextmanager
@@ -40,6 +46,21 @@ def reading(home: Home) -> Iterator[Session]:
 
 
 @contextlib.contextmanager
+def reading_even_if_held(home: Home) -> Iterator[Session]:
+    """From a copy if need be, so that someone's forgotten DuckDB shell cannot stop the checks."""
+    with contextlib.ExitStack() as stack:
+        try:
+            db = stack.enter_context(reading(home))
+        except HeldByOutsider:
+            copy = Home(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            with locks.turn(home.path, write=False):
+                for path in filter(Path.exists, _files(home)):
+                    shutil.copy(path, copy.path)
+            db = stack.enter_context(reading(copy))
+        yield db
+
+
+@contextlib.contextmanager
 def writing(home: Home) -> Iterator[Session]:
     """For `ledger`, which also keeps `quarantine.json` in step. Others write through that."""
     try:
@@ -53,8 +74,12 @@ def writing(home: Home) -> Iterator[Session]:
 
 def erase(home: Home) -> None:
     with locks.turn(home.path, write=True):
-        for path in (home.database.with_suffix(".duckdb.wal"), home.database):
+        for path in _files(home):
             path.unlink(missing_ok=True)
+
+
+def _files(home: Home) -> tuple[Path, Path]:
+    return home.database.with_suffix(".duckdb.wal"), home.database
 
 
 @contextlib.contextmanager
@@ -83,7 +108,7 @@ def _connect(home: Home, write: bool) -> duckdb.DuckDBPyConnection:
             if "Could not set lock" not in str(error):
                 raise
             if time.monotonic() > until:
-                raise StoreBusy(
+                raise HeldByOutsider(
                     f"Another program, perhaps a DuckDB shell, holds {home.database}. Close it."
                 ) from error
             time.sleep(0.1)

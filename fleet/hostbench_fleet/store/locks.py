@@ -13,10 +13,6 @@ WAIT_SECONDS = 60.0
 _POLL_SECONDS = 0.005
 
 
-class StoreBusy(CouldNotTell):
-    pass
-
-
 @contextlib.contextmanager
 def turn(folder: Path, *, write: bool) -> Iterator[None]:
     """A waiting writer holds the gate, which keeps new readers out, so it is never starved."""
@@ -44,7 +40,7 @@ def _flock(path: Path, mode: int, until: float) -> Iterator[None]:
     try:
         while not try_flock(descriptor, mode):
             if time.monotonic() > until:
-                raise StoreBusy(
+                raise CouldNotTell(
                     f"Another hostbench has held {path} for {WAIT_SECONDS:.0f} s. Try again."
                 )
             time.sleep(_POLL_SECONDS)

@@ -131,13 +131,18 @@ class Aws:
             except NoAnswer as error:
                 raise NotSent(str(error)) from error
             disks = [
-                {"DeviceName": mapping["DeviceName"], "Ebs": {"DeleteOnTermination": True}}
+                _deleted_with_instance(mapping)
                 for each in reply.get("Images", [])
                 for mapping in each.get("BlockDeviceMappings", [])
                 if "Ebs" in mapping and not mapping["Ebs"].get("DeleteOnTermination")
             ]
             self._disks.setdefault(image, disks)
         return self._disks[image]
+
+
+def _deleted_with_instance(mapping: dict[str, Any]) -> dict[str, Any]:
+    ebs = {"DeleteOnTermination": True, **_given(VolumeSize=mapping["Ebs"].get("VolumeSize"))}
+    return {"DeviceName": mapping["DeviceName"], "Ebs": ebs}
 
 
 def _run_arguments(request: LaunchRequest, disks: list[dict[str, Any]]) -> dict[str, Any]:

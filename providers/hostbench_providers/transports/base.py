@@ -25,8 +25,8 @@ class Refused(TransportError):
     """The host answered, but we did not trust it, it did not trust us, or it has no Python."""
 
 
-class WrongHostKey(Refused):
-    """Not the key on record, which no wait will mend."""
+class Misconfigured(Refused):
+    """No wait will mend it: the wrong host key, say, or a jump host that refuses us."""
 
 
 @dataclass(frozen=True)

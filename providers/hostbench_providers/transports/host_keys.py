@@ -9,11 +9,10 @@ from typing import Any, Protocol
 import asyncssh
 from asyncssh import SSHKey
 
-from hostbench.errors import BadInput
+from hostbench_providers.transports.base import Misconfigured
 
 _CONSOLE_BLOCK = re.compile(r"BEGIN SSH HOST KEY KEYS-+(.*?)-+END SSH HOST KEY KEYS", re.DOTALL)
 _PUBLIC_KEY = re.compile(r"(?:ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+) [A-Za-z0-9+/]+=*")
-_DEFAULT_FILES = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
 
 # asyncssh's form: trusted keys, trusted authorities, revoked keys, and perhaps X.509 ones.
 Trust = tuple[Any, ...]
@@ -65,7 +64,7 @@ class KnownHosts:
     )
 
     def trusted(self, files: Sequence[str], host: str, address: str, port: int | None) -> Trust:
-        paths = [Path(name).expanduser() for name in (*files, *_DEFAULT_FILES[bool(files) :])]
+        paths = [Path(name).expanduser() for name in files]
         lines = _entries([*paths, self.own_file] if self.own_file else paths)
         return asyncssh.import_known_hosts("\n".join(lines)).match(host, address, port)
 
@@ -82,7 +81,7 @@ def _entries(paths: Iterable[Path]) -> list[str]:
     try:
         texts = [path.read_text("utf-8", "replace") for path in paths if path.is_file()]
     except OSError as error:
-        raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
+        raise Misconfigured(f"Cannot read {error.filename}: {error.strerror}.") from error
     lines = (line.strip() for text in texts for line in text.splitlines())
     return [line for line in lines if len(line.split()) >= 3]
 

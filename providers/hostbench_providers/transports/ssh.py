@@ -1,7 +1,8 @@
 import asyncio
 import contextlib
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,18 @@ from hostbench.text import excerpt
 from hostbench_providers.files import write_atomically
 from hostbench_providers.transports.base import (
     Completed,
+    Misconfigured,
     Refused,
     Unreachable,
-    WrongHostKey,
     read_to_end,
 )
-from hostbench_providers.transports.host_keys import HostKeys, Trust
-from hostbench_providers.transports.via import SshTarget
+from hostbench_providers.transports.host_keys import HostKeys, KnownHosts, Trust
+from hostbench_providers.transports.via import SshTarget, parse_ssh
+
+Connection = asyncssh.SSHClientConnection
 
 CONNECT_SECONDS = 20
+_MAX_JUMPS = 8
 _PYTHON = " ".join(("python3", *wire.PYTHON_ARGUMENTS))
 
 
@@ -65,44 +69,54 @@ class SshTransport:
     config_file: Path | None = None
     # Offered before the user's own keys.
     key_file: Path | None = None
+    jump_host_keys: HostKeys = field(default_factory=KnownHosts)
 
     async def run_python(self, program: bytes) -> Completed:
-        verifier = _Verifier(self.host_keys)
-        try:
-            with contextlib.closing(await self._connect(verifier)) as connection:
-                return await _run(connection, program)
-        except asyncssh.HostKeyNotVerifiable as error:
-            raise self._untrusted(verifier) from error
-        except asyncssh.PermissionDenied as error:
-            raise Refused(
-                f"SSH to {self.target}: {excerpt(error.reason)}. "
-                "Check the user name, and that your key or agent is authorised there."
-            ) from error
-        except (OSError, asyncssh.Error) as error:
-            raise Unreachable(
-                f"Cannot reach {self.target} over SSH: {_reason(error)}. "
-                "Check the address, the port and the firewall."
-            ) from error
+        with contextlib.ExitStack() as opened, self._named_errors():
+            return await _run(await self._connect(opened, None, _MAX_JUMPS), program)
 
-    async def _connect(self, verifier: _Verifier) -> asyncssh.SSHClientConnection:
+    async def _connect(
+        self, opened: contextlib.ExitStack, tunnel: Connection | None, jumps_left: int
+    ) -> Connection:
+        """Makes the jumps itself, so that each is verified as the target is."""
+        verifier = _Verifier(self.host_keys)
         where: dict[str, Any] = {
             "host": self.target.address,
             "port": self.target.port or (),
             "username": self.target.user or (),
             "config": [self.config_file] if self.config_file else (),
         }
-        try:
+        with self._named_errors(verifier):
             options = await asyncio.to_thread(self._options, where, verifier)
-            return await asyncssh.connect(**where, options=options)
-        except (asyncssh.ConfigParseError, asyncssh.KeyImportError) as error:
-            raise Refused(f"Cannot use your SSH settings: {excerpt(str(error))}.") from error
+            if tunnel is None and isinstance(options.tunnel, str):
+                tunnel = await self._jump(options.tunnel, opened, jumps_left)
+            connection = await asyncssh.connect(**where, tunnel=tunnel or (), options=options)
+        opened.callback(connection.close)
+        return connection
+
+    async def _jump(
+        self, proxy_jump: str, opened: contextlib.ExitStack, jumps_left: int
+    ) -> Connection | None:
+        tunnel = None
+        for hop in proxy_jump.split(","):
+            target = parse_ssh(hop if hop.startswith("ssh://") else f"ssh://{hop}")
+            if target is None or not jumps_left:
+                raise Misconfigured(f"Cannot follow ProxyJump {excerpt(hop)}. Check ssh_config.")
+            jump = replace(self, target=target, host_keys=self.jump_host_keys, key_file=None)
+            try:
+                tunnel = await jump._connect(opened, tunnel, jumps_left - 1)
+            except Refused as error:
+                raise Misconfigured(f"At the jump host: {error}") from error
+        return tunnel
 
     def _options(
         self, where: dict[str, Any], verifier: _Verifier
     ) -> asyncssh.SSHClientConnectionOptions:
         config = asyncssh.SSHClientConnectionOptions(**where, client_keys=None).config
-        for option in ("UserKnownHostsFile", "GlobalKnownHostsFile"):
-            verifier.files += _strings(config.get(option))
+        verifier.files = [
+            *(_strings(config.get("UserKnownHostsFile")) or ["~/.ssh/known_hosts"]),
+            *(_strings(config.get("GlobalKnownHostsFile")) or ["/etc/ssh/ssh_known_hosts"]),
+        ]
         return asyncssh.SSHClientConnectionOptions(
             **where,
             client_factory=lambda: verifier,
@@ -116,27 +130,37 @@ class SshTransport:
             request_pty=False,
         )
 
-    def _keys(self, identity_files: list[str]) -> Any:
+    def _keys(self, identity_files: list[str]) -> list[Path]:
         """As OpenSSH does, passes over an IdentityFile that does not exist."""
-        named = [Path(name).expanduser() for name in identity_files]
-        if not self.key_file:
-            return [path for path in named if path.is_file()] or []
-        usual = [Path(f"~/.ssh/id_{kind}").expanduser() for kind in ("ed25519", "ecdsa", "rsa")]
-        return [self.key_file, *(path for path in named or usual if path.is_file())]
+        usual = [f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa")]
+        users = (Path(name).expanduser() for name in identity_files or usual)
+        return [path for path in (self.key_file, *users) if path and path.is_file()]
 
-    def _untrusted(self, verifier: _Verifier) -> Refused:
-        if verifier.knew_host:
-            return WrongHostKey(
-                f"The SSH host key of {self.target} is not the one on record. "
-                f"{self.host_keys.if_changed}"
-            )
-        return Refused(
-            f"The SSH host key of {self.target}, or of its jump host, is unknown. "
-            f"{self.host_keys.if_unknown}"
-        )
+    @contextlib.contextmanager
+    def _named_errors(self, verifier: _Verifier | None = None) -> Iterator[None]:
+        try:
+            yield
+        except asyncssh.HostKeyNotVerifiable as error:
+            key = f"The SSH host key of {self.target}"
+            if verifier and verifier.knew_host:
+                advice = self.host_keys.if_changed
+                raise Misconfigured(f"{key} is not the one on record. {advice}") from error
+            raise Refused(f"{key} is unknown. {self.host_keys.if_unknown}") from error
+        except asyncssh.PermissionDenied as error:
+            raise Refused(
+                f"SSH to {self.target}: {excerpt(error.reason)}. "
+                "Check the user name, and that your key or agent is authorised there."
+            ) from error
+        except (OSError, asyncssh.Error) as error:
+            raise Unreachable(
+                f"Cannot reach {self.target} over SSH: {_reason(error)}. "
+                "Check the address, the port and the firewall."
+            ) from error
+        except ValueError as error:  # What asyncssh raises for a bad ssh_config or key.
+            raise Misconfigured(f"Cannot use your SSH settings: {excerpt(str(error))}.") from error
 
 
-async def _run(connection: asyncssh.SSHClientConnection, program: bytes) -> Completed:
+async def _run(connection: Connection, program: bytes) -> Completed:
     process = await connection.create_process(_PYTHON, input=program, encoding=None)
     stdout, stderr = await asyncio.gather(read_to_end(process.stdout), read_to_end(process.stderr))
     await process.wait_closed()

@@ -32,8 +32,14 @@ def parse_via(via: str) -> SshTarget | None:
     """None for this machine."""
     if via == LOCAL:
         return None
-    match = _SSH.fullmatch(via)
+    if target := parse_ssh(via):
+        return target
+    raise BadInput("Cannot read --via. Write local, or ssh://USER@ADDRESS:PORT with no password.")
+
+
+def parse_ssh(url: str) -> SshTarget | None:
+    match = _SSH.fullmatch(url)
     if not match or not 0 < int(match["port"] or 22) < 2**16:
-        raise BadInput(f"Cannot read --via {via!r}. Write local, or ssh://USER@ADDRESS:PORT.")
+        return None
     port = int(match["port"]) if match["port"] else None
     return SshTarget(match["name"] or match["ipv6"], match["user"], port)
