@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import loopback_guard
+import pytest
+from hypothesis import settings
+
+loopback_guard.install()
+for name in list(os.environ):
+    if name.startswith(("AWS_", "CUDA_VISIBLE", "SSH_AUTH")) or name.lower().endswith("_proxy"):
+        del os.environ[name]
+os.environ.update(loopback_guard.DUMMY_ENVIRONMENT)
+os.environ["PYTHONPATH"] = str(Path(loopback_guard.__file__).parent)
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+pytest_plugins = ["support.fixtures"]
+
+
+@pytest.fixture(autouse=True)
+def own_user_folder(tmp_path, monkeypatch):
+    """No test reads or writes the real user's SSH settings or data."""
+    folder = tmp_path / "user"
+    (folder / ".ssh").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(folder))
+    for name in ("HOSTBENCH_HOME", "HOSTBENCH_DEBUG", "XDG_DATA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    return folder

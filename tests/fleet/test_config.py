@@ -1,0 +1,48 @@
+import pytest
+
+from hostbench.errors import BadInput
+from hostbench_fleet.config import load_config
+
+GOOD = '[clouds.prod]\nprovider = "aws"\nregion = "eu-west-1" # café\n[ssh]\nport = 2222\n'
+
+
+def load(home, content):
+    home.path.mkdir(exist_ok=True)
+    home.config_file.write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_config(home)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_saved_on_windows_reads_the_same(home, encoding):
+    config = load(home, GOOD.replace("\n", "\r\n").encode(encoding))
+    assert config == load(home, GOOD)
+    assert (config.provider_of("prod"), config.ssh.port) == ("aws", 2222)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("[ssh\n", "line 1"),
+        ('[ssh]\nusr = "a"', "unknown key ssh.usr. Did you mean user?"),
+        ('[cloud.aws]\nregion = "a"', "Did you mean clouds?"),
+        ('[ssh]\nport = "many"', "ssh.port: input should be a valid integer"),
+        ("[ssh]\nport = 0", "ssh.port"),
+        ('[ssh]\nhost_keys = "off"', "'console', 'known_hosts' or 'accept-new'"),
+        ('[clouds]\nregion = "a"', "clouds.region should be a table"),
+        ('[clouds.prod]\nregion = "a"', "set provider under [clouds.prod]"),
+        ("[checks]\ndeadline_seconds = nan", "checks.deadline_seconds"),
+        ("a = " + "[" * 5000, "nests too deeply"),
+        ("#" * 2**21, "1 MiB"),
+    ],
+    ids=range(11),
+)
+def test_a_mistake_is_named(home, content, words):
+    with pytest.raises(BadInput) as raised:
+        load(home, content)
+    assert words in str(raised.value) and "hostbench.toml" in str(raised.value)
+
+
+def test_a_secret_is_refused_and_not_repeated(home):
+    with pytest.raises(BadInput) as raised:
+        load(home, '[clouds.aws]\nsecret_access_key = "hunter2"')
+    assert "hunter2" not in str(raised.value)
