@@ -18,15 +18,15 @@ from hostbench.checks.base import (
     finding,
 )
 from hostbench.errors import Unreadable
+from hostbench.probe.bundle import script_of
 from hostbench.probe.command import Command, Evidence
-from hostbench.probe.wire import source_of
 from hostbench.records import Cause, Finding, GpuId
 from hostbench.text import excerpt
 from hostbench.tools import nvidia_smi, pci_bus
 
 # A second try, since cuInit fails about once in a thousand on some healthy hosts.
 COMMAND = Command(
-    "cuda_readback", script=source_of("cuda_readback"), deadline_seconds=30, second_try=True
+    "cuda_readback", script=script_of("cuda_readback"), deadline_seconds=30, second_try=True
 )
 
 # CUresult values, from cuda.h.

@@ -10,7 +10,6 @@ import ctypes
 import json
 import os
 import random
-import sys
 import uuid
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
@@ -98,8 +97,9 @@ def count_wrong_bytes(cuda: Driver, device: c_int) -> int:
     return 0 if read.raw == written else sum(a != b for a, b in zip(read.raw, written))
 
 
-def main(seed: int, suspects: list[str]) -> int:
+def main(arguments: list[str]) -> int:
     """Non-zero asks the probe for a second try. Wrong data never does: once is too often."""
+    seed, suspects = int(arguments[0]), arguments[1:]
     say(visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"))
     try:
         cuda = Driver()
@@ -115,7 +115,3 @@ def main(seed: int, suspects: list[str]) -> int:
         say(result="cuda_error", **error.args[0])
         return 1
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))
