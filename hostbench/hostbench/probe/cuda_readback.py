@@ -7,49 +7,14 @@ check. It prints one JSON object a line, and names the GPU before touching it.
 from __future__ import annotations
 
 import ctypes
-import json
 import os
 import random
-import uuid
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
-from typing import Any
+from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+
+from hostbench.probe.cuda_driver import CudaError, Driver, count_devices, identify, say
 
 BYTES = 4 * 2**20
 _NVML_INSUFFICIENT_SIZE = 7
-
-
-class CudaError(Exception):
-    pass
-
-
-class Driver:
-    def __init__(self) -> None:
-        self._library = ctypes.CDLL("libcuda.so.1")
-
-    def __call__(self, function: str, *arguments: Any) -> None:
-        if code := getattr(self._library, function)(*arguments):
-            name = c_char_p()
-            self.has_answer("cuGetErrorName", code, byref(name))
-            label = (name.value or b"").decode("ascii", "replace")
-            raise CudaError({"call": function, "code": code, "error_name": label})
-
-    def has_answer(self, function: str, *arguments: Any) -> bool:
-        """For calls that only label the result, and that old drivers lack."""
-        return hasattr(self._library, function) and not getattr(self._library, function)(*arguments)
-
-
-def say(**fields: Any) -> None:
-    print(json.dumps(fields), flush=True)
-
-
-def identify(cuda: Driver, device: c_int) -> dict[str, str | None]:
-    raw, address = ctypes.create_string_buffer(16), ctypes.create_string_buffer(32)
-    has_uuid = cuda.has_answer("cuDeviceGetUuid", raw, device)
-    has_address = cuda.has_answer("cuDeviceGetPCIBusId", address, len(address), device)
-    return {
-        "uuid": f"GPU-{uuid.UUID(bytes=raw.raw)}" if has_uuid else None,
-        "pci_address": address.value.decode("ascii", "replace") if has_address else None,
-    }
 
 
 def in_use(gpu_uuid: str | None) -> bool:
@@ -69,12 +34,9 @@ def in_use(gpu_uuid: str | None) -> bool:
 
 def pick_idle_device(cuda: Driver, seed: int, suspects: list[str]) -> c_int | None:
     """Among the suspects if any is here, so that a neighbour's pass cannot clear one."""
-    count = c_int()
-    cuda("cuDeviceGetCount", byref(count))
-    if count.value < 1:
-        raise CudaError({"call": "cuDeviceGetCount", "code": 100, "error_name": "no device"})
+    count = count_devices(cuda)
     devices = []
-    for ordinal in random.Random(seed).sample(range(count.value), count.value):
+    for ordinal in random.Random(seed).sample(range(count), count):
         device = c_int()
         cuda("cuDeviceGet", byref(device), ordinal)
         devices.append((ordinal, device, identify(cuda, device)))
