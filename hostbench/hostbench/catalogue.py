@@ -17,6 +17,14 @@ class GpuModel:
     dense_tflops: float | None
     max_operating_c: float | None
     slowdown_c: float | None
+    # Per GPU, where every host of this model has them.
+    nvlinks: int
+    # The fewest that a healthy one has under load.
+    pcie_lanes: int
+    host_copy_floor_gb_s: float | None
+    peer_copy_floor_gb_s: float | None
+    # For eight GPUs.
+    all_reduce_floor_gb_s: float | None
     pci_device_ids: tuple[str, ...]
     product_names: tuple[str, ...]
 
@@ -27,6 +35,7 @@ class InstanceType:
     name: str
     gpu: GpuModel
     gpu_count: int
+    infiniband_gbit_s: float | None
 
     def __str__(self) -> str:
         return f"{self.provider}/{self.name}"
@@ -53,6 +62,11 @@ def gpu_models() -> dict[str, GpuModel]:
             dense_tflops=number(row["dense_tflops"]),
             max_operating_c=number(row["max_operating_c"]),
             slowdown_c=number(row["slowdown_c"]),
+            nvlinks=int(row["nvlinks"] or 0),
+            pcie_lanes=int(row["pcie_lanes"]),
+            host_copy_floor_gb_s=number(row["host_copy_floor_gb_s"]),
+            peer_copy_floor_gb_s=number(row["peer_copy_floor_gb_s"]),
+            all_reduce_floor_gb_s=number(row["all_reduce_floor_gb_s"]),
             pci_device_ids=tuple(row["pci_device_ids"].split("|")),
             product_names=tuple(row["product_names"].split("|")),
         )
@@ -65,7 +79,11 @@ def instance_types() -> dict[str, InstanceType]:
     """By `PROVIDER/TYPE`."""
     types = (
         InstanceType(
-            row["provider"], row["instance_type"], gpu_models()[row["gpu"]], int(row["gpu_count"])
+            row["provider"],
+            row["instance_type"],
+            gpu_models()[row["gpu"]],
+            int(row["gpu_count"]),
+            number(row["fabric_gbit_s"]) if row["fabric"] == "InfiniBand" else None,
         )
         for row in read_table("instance_types")
     )

@@ -20,13 +20,13 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _INVISIBLE = re.compile("[\ufeff\u200b]")
 
 
-def read_chunks(stream: IO[bytes]) -> Iterator[str]:
+def read_chunks(stream: IO[bytes], max_line_chars: int = MAX_LINE_CHARS) -> Iterator[str]:
     """Whole lines, about a megabyte at a time, whatever the encoding, line ends or gzip."""
     rest = ""
     for text in _decode(_unzipped(stream)):
         lines, newline, rest = (rest + text).rpartition("\n")
-        if len(rest) > MAX_LINE_CHARS:
-            raise Unreadable(f"A line is over the limit of {MAX_LINE_CHARS // 2**20} MiB.")
+        if len(rest) > max_line_chars:
+            raise Unreadable(f"A line is over the limit of {max_line_chars // 2**20} MiB.")
         if newline:
             yield _clean(lines + newline)
     if rest:
@@ -48,11 +48,13 @@ def printable(text: str) -> str:
     return shown.encode("utf-8", "replace").decode("utf-8")
 
 
+def without_terminal_codes(text: str) -> str:
+    return _TERMINAL_CODES.sub("", text) if "\x1b" in text else text
+
+
 def _clean(text: str) -> str:
-    if "\x1b" in text:
-        text = _TERMINAL_CODES.sub("", text)
     # A crash leaves runs of NUL in a log, and web pages paste no-break spaces.
-    text = text.replace("\x00", "")
+    text = without_terminal_codes(text).replace("\x00", "")
     return text if text.isascii() else _INVISIBLE.sub("", text).replace("\u00a0", " ")
 
 

@@ -7,8 +7,8 @@ def utc_now() -> datetime:
     return datetime.now(timezone.utc)
 
 
-def rfc3339(moment: datetime) -> str:
-    return moment.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+def rfc3339(moment: datetime, *, fraction: bool = False) -> str:
+    return moment.astimezone(timezone.utc).strftime(f"%Y-%m-%dT%H:%M:%S{'.%f' * fraction}Z")
 
 
 def from_rfc3339(text: str) -> datetime:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 
-from hostbench.checks.base import Check, DoesNotApply, Judgement, Observation, finding
+from hostbench.checks.base import Check, DoesNotApply, Judgement, finding
 from hostbench.errors import Unreadable
+from hostbench.observation import Observation
 from hostbench.probe.command import Command, Evidence
 from hostbench.text import excerpt
 

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 from dataclasses import replace
 from typing import Any
 
 from hostbench import ids
-from hostbench.checks.base import (
-    Check,
-    DoesNotApply,
-    Expected,
-    Judgement,
-    NoGpuReading,
-    Observation,
-    finding,
-)
+from hostbench.checks.base import Check, DoesNotApply, Judgement, Remember, finding
 from hostbench.errors import Unreadable
+from hostbench.observation import Expected, NoGpuReading, Observation
 from hostbench.probe.bundle import script_of
 from hostbench.probe.command import Command, Evidence
+from hostbench.probe.cuda_readback import HARDWARE_CODES
 from hostbench.records import Cause, Finding, GpuId
 from hostbench.text import excerpt
 from hostbench.tools import nvidia_smi, pci_bus
+from hostbench.tools.safe_json import parse_lines
 
 # A second try, since cuInit fails about once in a thousand on some healthy hosts.
 COMMAND = Command(
@@ -33,20 +26,25 @@ COMMAND = Command(
 _TAKEN = (2, 46)  # out of memory; held in exclusive mode
 _STUB_LIBRARY = 34
 _NO_DEVICE = 100
-_HARDWARE = (214, 220)  # uncorrectable ECC; uncorrectable NVLink
+_SUSPECTS = "cuda_readback_suspects"
 
 
 def parse(text: str) -> dict[str, Any]:
-    """Every line's fields together. A driver may print lines of its own between them."""
-    fields: dict[str, Any] = {}
-    for line in text.splitlines():
-        if line.startswith("{"):
-            with contextlib.suppress(ValueError, RecursionError):
-                fields.update(json.loads(line))
-    return fields
+    """Every line's fields together."""
+    return {name: value for line in parse_lines(text) for name, value in line.items()}
 
 
 def judge(seen: Observation) -> Judgement:
+    """A GPU that fails is tested in every later check, until it passes."""
+    for said in _judge(seen):
+        if isinstance(said, str):
+            yield Remember(_SUSPECTS, [])
+        elif isinstance(said, Finding) and said.status == "fail":
+            yield Remember(_SUSPECTS, sorted({*(seen.recall(_SUSPECTS) or ()), *said.gpu_uuids}))
+        yield said
+
+
+def _judge(seen: Observation) -> Judgement:
     evidence = seen.of(COMMAND)
     said = parse(evidence.stdout)
     result, gpu = said.get("result"), _tested_gpu(seen, said)
@@ -86,12 +84,12 @@ def _tested_gpu(seen: Observation, said: dict[str, Any]) -> GpuId | None:
 
 def _cuda_error(seen: Observation, said: dict[str, Any], gpu: GpuId | None) -> Finding:
     error = excerpt(f"{said['code']} {said['error_name']}")
-    message = f"{said['call']} failed with error {error}, on a second try."
+    message = f"{said['call']} failed with error {error}."
     if said["code"] == _NO_DEVICE and said.get("visible_devices") is not None:
         raise Unreadable("CUDA_VISIBLE_DEVICES hides every GPU.")
     if said["code"] == _NO_DEVICE and any(each.mig_enabled for each in seen.listed_gpus):
         raise DoesNotApply("MIG is on, and no MIG instance has been made.")
-    cause: Cause = "hardware" if said["code"] in _HARDWARE else "driver"
+    cause: Cause = "hardware" if said["code"] in HARDWARE_CODES else "driver"
     return finding("cuda_error", "fail", cause, message, "reboot", gpu)
 
 
@@ -103,7 +101,7 @@ def _no_result(evidence: Evidence, gpu: GpuId | None) -> Finding:
 
 
 def _aim(command: Command, expected: Expected) -> Command:
-    return replace(command, argv=expected.suspect_uuids) if command is COMMAND else command
+    return replace(command, script_argv=tuple(expected.memory.get(_SUSPECTS, ())))
 
 
 CHECK = Check("cuda_readback", (COMMAND, nvidia_smi.COMMAND, pci_bus.COMMAND), judge, _aim)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from hostbench.checks.base import Check, Judgement, Observation, finding
+from hostbench.checks.base import Check, Judgement, finding
 from hostbench.errors import Unreadable
+from hostbench.observation import Observation
 from hostbench.probe.command import Evidence
 from hostbench.records import Cause, Finding
 from hostbench.tools import nvidia_smi, nvidia_smi_error, pci_bus
@@ -30,7 +31,7 @@ NO_GPU = finding(
 def is_ready(evidence: Evidence) -> bool:
     """Whether a booting host has nothing more to wait for before it is judged."""
     gpus = Observation({evidence.name: evidence}).listed_gpus
-    return bool(gpus) and not any(gpu.fabric_state in _FABRIC_STARTING for gpu in gpus)
+    return bool(gpus) and not any(gpu.fabric.state in _FABRIC_STARTING for gpu in gpus)
 
 
 def judge(seen: Observation) -> Judgement:

@@ -6,9 +6,10 @@ import re
 from collections import Counter
 
 from hostbench.catalogue import InstanceType
-from hostbench.checks.base import Check, Judgement, Observation, counted, finding
+from hostbench.checks.base import Check, Judgement, counted, finding
+from hostbench.observation import Observation
 from hostbench.records import Finding, Measurement
-from hostbench.tools import nvidia_smi
+from hostbench.tools import nvidia_smi, pci_bus
 from hostbench.tools.nvidia_smi import Gpu
 
 _CHECK_TYPE = "If the host's --type is wrong, correct it; otherwise replace the host."
@@ -54,6 +55,14 @@ def _judge_count(seen: Observation, gpus: tuple[Gpu, ...]) -> Judgement:
     attached = (seen.snapshot.attached_gpus if seen.snapshot else None) or 0
     wanted = max(instance_type.gpu_count if instance_type else len(before), attached)
     if len(gpus) >= wanted:
+        if not instance_type and len(gpus) < seen.pci_bus.gpus:
+            message = (
+                f"nvidia-smi lists {len(gpus)} of the {seen.pci_bus.gpus} GPUs on the PCI bus."
+            )
+            next_step = (
+                "Normal in a container. Otherwise give the host its --type, and check again."
+            )
+            yield finding("gpus_not_listed", "warn", "unknown", message, next_step)
         return
     message = f"nvidia-smi lists {len(gpus)} of {counted(wanted, 'GPU')}."
     if not seen.live and not instance_type:
@@ -70,4 +79,4 @@ def _judge_count(seen: Observation, gpus: tuple[Gpu, ...]) -> Judgement:
         yield finding("gpu_vanished", "fail", "hardware", gone, "replace", gpu)
 
 
-CHECK = Check("gpu_inventory", (nvidia_smi.COMMAND,), judge)
+CHECK = Check("gpu_inventory", (nvidia_smi.COMMAND, pci_bus.COMMAND), judge)

@@ -1,26 +1,42 @@
 """ECC errors, row remapping and retired pages.
 
-Lifetime error counts are never judged: they hold earlier tenants' repaired faults.
+Lifetime counts hold earlier tenants' repaired faults, so only their rise is judged.
 """
 
 from __future__ import annotations
 
-from hostbench.checks.base import Check, DoesNotApply, Judgement, Observation, counted, finding
-from hostbench.records import Finding, Measurement, Severity
-from hostbench.tools import nvidia_smi
+from hostbench.checks.base import Check, DoesNotApply, Judgement, Remember, counted, finding
+from hostbench.observation import Observation
+from hostbench.records import Finding, Measurement, Severity, Status
+from hostbench.tools import host_facts, nvidia_smi
 from hostbench.tools.nvidia_smi import Gpu
+from hostbench.verdict import CURSOR
 
 # DCGM's limits, from common/DcgmGPUHardwareLimits.h in NVIDIA/DCGM.
 MAX_REMAPPED_ROWS = 512
 MAX_RETIRED_PAGES = 63
+_CURSOR, _HELD = f"ecc{CURSOR}", "ecc_held"
 
 
 def judge(seen: Observation) -> Judgement:
     gpus = seen.gpus()
+    before, held = seen.recall(_CURSOR) or {}, seen.recall(_HELD) or []
+    this_boot = bool(seen.recall_this_boot(_CURSOR))
+    failing = []
     for gpu in gpus:
+        counts = before.get("gpus", {}).get(gpu.key, {})
+        # Only a forced release takes a GPU off `held` while its errors still show.
+        forgiven = counts.get("volatile") or 0 if this_boot and gpu.key not in held else 0
+        if (gpu.memory.dram_errors or 0) > forgiven:
+            failing.append(gpu.key)
         yield from _worn_out(gpu)
         yield from _awaiting_reset(gpu)
-        yield from _errors(gpu)
+        yield from _errors(gpu, gpu.key in failing)
+        yield from _rises(gpu, counts)
+    yield Remember(_HELD, failing)
+    yield Remember(
+        _CURSOR, {"boot_id": seen.host.boot_id, "gpus": {gpu.key: _counts(gpu) for gpu in gpus}}
+    )
     with_counters = sum(gpu.memory.errors is not None for gpu in gpus)
     if not with_counters:
         raise DoesNotApply("These GPUs report no ECC counters.")
@@ -63,14 +79,45 @@ def _awaiting_reset(gpu: Gpu) -> Judgement:
             yield _failure(gpu, code, f"{what} is waiting for a reset.", "reset", "degraded")
 
 
-def _errors(gpu: Gpu) -> Judgement:
+def _counts(gpu: Gpu) -> dict[str, int | None]:
+    memory = gpu.memory
+    repaired = nvidia_smi.total([memory.remapped_rows, memory.retired_pages])
+    return {
+        "volatile": memory.dram_errors,
+        "lifetime": memory.lifetime_dram_errors,
+        "repaired": repaired,
+    }
+
+
+def _rises(gpu: Gpu, before: dict[str, int | None]) -> Judgement:
+    """Without persistence mode the driver unloads between jobs, and forgets the volatile count."""
+    errors, repaired = (
+        (_counts(gpu)[name] or 0) - then if (then := before.get(name)) is not None else 0
+        for name in ("lifetime", "repaired")
+    )
+    if gpu.memory.dram_errors or gpu.memory.remap_pending or gpu.memory.retirement_pending:
+        return
+    if repaired > 0:
+        message = (
+            f"{repaired:,} more memory rows or pages were taken out of use since the last check."
+        )
+        yield finding("remap_rise", "warn", "hardware", message, "watch", gpu.id)
+    elif errors > 0:
+        message = (
+            f"{counted(errors, 'uncorrectable memory error')} since the last check; the limit is 0."
+        )
+        yield _failure(gpu, "ecc_rise", message, "reset", "critical")
+
+
+def _errors(gpu: Gpu, is_failing: bool) -> Judgement:
     memory = gpu.memory
     if memory.errors is not None:
         yield Measurement("uncorrectable_ecc_volatile", memory.errors, gpu.id.index)
     if memory.dram_errors:
         errors = counted(memory.dram_errors, "uncorrectable memory error")
         message = f"{errors} since the driver loaded; the limit is 0."
-        yield _failure(gpu, "ecc_uncorrectable", message, "reset", "critical")
+        status: Status = "fail" if is_failing else "warn"
+        yield finding("ecc_uncorrectable", status, "hardware", message, "reset", gpu.id)
     if memory.sram_errors and not memory.sram_threshold_exceeded:
         errors = counted(memory.sram_errors, "uncorrectable SRAM error")
         message = f"{errors} since the driver loaded, which is under NVIDIA's limit."
@@ -84,4 +131,4 @@ def _errors(gpu: Gpu) -> Judgement:
         yield finding("ecc_unread", "warn", "unknown", message, "watch", gpu.id)
 
 
-CHECK = Check("gpu_memory", (nvidia_smi.COMMAND,), judge)
+CHECK = Check("gpu_memory", (nvidia_smi.COMMAND, host_facts.COMMAND), judge)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from hostbench.checks.base import Check, DoesNotApply, Judgement, Observation, finding
+from hostbench.checks.base import Check, DoesNotApply, Judgement, Transient, finding
+from hostbench.observation import Observation
 from hostbench.records import Measurement
 from hostbench.tools import nvidia_smi
 from hostbench.tools.nvidia_smi import Gpu
@@ -32,8 +33,10 @@ def _judge_core(gpu: Gpu, core_c: float) -> Judgement:
     max_c = _lowest(own.max_operating_c, model.max_operating_c if model else None)
     if slowdown_c is not None and core_c >= slowdown_c:
         message = f"its core is at {core_c:.0f} C; it slows down at {slowdown_c:.0f} C."
-        yield finding(
-            "overheated", "fail", "hardware", message, "replace", gpu.id, severity="degraded"
+        yield Transient(
+            finding(
+                "overheated", "fail", "hardware", message, "replace", gpu.id, severity="degraded"
+            )
         )
     elif core_c > (limit := max_c or DEFAULT_MAX_OPERATING_C):
         message = f"its core is at {core_c:.0f} C, over its operating limit of {limit:.0f} C."

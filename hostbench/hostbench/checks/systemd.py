@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 
-from hostbench.checks.base import Check, DoesNotApply, Judgement, Observation, finding
+from hostbench.checks.base import Check, DoesNotApply, Judgement, finding
 from hostbench.errors import Unreadable
+from hostbench.observation import Observation
 from hostbench.probe.command import Command
 from hostbench.text import excerpt
-from hostbench.tools import nvidia_smi, pci_bus
+from hostbench.tools import host_facts, nvidia_smi, pci_bus
 
 COMMAND = Command(
     "systemd", argv=("systemctl", "list-units", "--failed", "--no-legend", "--plain", "--no-pager")
@@ -32,7 +33,12 @@ def judge(seen: Observation) -> Judgement:
         raise DoesNotApply("This host does not run systemd.")
     for unit in failed_units(evidence.whole_stdout()):
         read_log = f"Read `journalctl -u {unit}`."
-        if unit == _FABRIC_MANAGER and _needs_fabric_manager(seen):
+        # GPU images enable the unit everywhere, and it fails where it has no switch to manage.
+        if (
+            unit == _FABRIC_MANAGER
+            and seen.has_local_nvswitch
+            and not seen.host.runs_fabric_manager
+        ):
             message = f"{unit} has failed, and CUDA cannot start on an NVSwitch host without it."
             yield finding("fabric_manager_failed", "fail", "driver", message, read_log)
         else:
@@ -41,13 +47,4 @@ def judge(seen: Observation) -> Judgement:
     yield "No failed units."
 
 
-def _needs_fabric_manager(seen: Observation) -> bool:
-    """GPU images enable the unit everywhere, and it fails where it has no switch to manage."""
-    if seen.pci_bus.nvswitches:
-        return True
-    if seen.expected.instance_type:
-        return seen.expected.instance_type.has_nvswitch
-    return sum(bool(gpu.model and gpu.model.form == "SXM") for gpu in seen.listed_gpus) >= 8
-
-
-CHECK = Check("systemd", (COMMAND, pci_bus.COMMAND, nvidia_smi.COMMAND), judge)
+CHECK = Check("systemd", (COMMAND, pci_bus.COMMAND, nvidia_smi.COMMAND, host_facts.COMMAND), judge)

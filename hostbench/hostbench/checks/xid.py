@@ -1,35 +1,37 @@
-"""Xids and SXids in this boot's kernel log."""
+"""Xids and SXids in this boot's kernel log. A cursor lets each count once."""
 
 from __future__ import annotations
 
 import re
+import zlib
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
-from hostbench.checks.base import Check, Judgement, Observation, finding
+from hostbench.checks.base import Check, Judgement, Remember, finding
 from hostbench.errors import Unreadable
+from hostbench.fault_codes import Rule, rule_for, rule_for_bare_code
+from hostbench.observation import Observation
 from hostbench.probe.command import Evidence
-from hostbench.records import Finding
-from hostbench.tools import kernel_log, nvidia_smi
-from hostbench.tools.kernel_log import Event
-from hostbench.xid_policy import Rule, rule_for
+from hostbench.records import Finding, GpuId
+from hostbench.tools import host_facts, kernel_log, nvidia_smi
+from hostbench.tools.kernel_log import Event, KernelLog
+from hostbench.verdict import CURSOR
 
 _SOURCES = (kernel_log.JOURNAL, kernel_log.RING_BUFFER)
-# The only Xids whose lines grade themselves.
-_NVLINK5_CODES = range(144, 151)
-_ADAPTER_INIT = Rule("warn", "unknown", "watch", "the driver failed to initialise it")
+_UNNUMBERED = {
+    "adapter_init": Rule("warn", "unknown", "watch", "the driver failed to initialise it"),
+    "link_training": Rule("warn", "unknown", "watch", "an NVLink failed to train"),
+    "nic_fatal": Rule("fail", "hardware", "reboot", "a network card has failed"),
+}
 _JOURNAL_NOTE = re.compile(r"-- .* --|No journal files were .*")
+_CURSOR, _HELD = f"xid{CURSOR}", "xid_held"
 
 
 def judge(seen: Observation) -> Judgement:
     sources = [seen.of(command) for command in _SOURCES]
-    events: dict[tuple[str, int, str | None], Event] = {}
-    for source in sources:
-        for event in kernel_log.parse([source.stdout]).events:
-            key = (event.kind, event.code, event.pci_address)
-            # The sources overlap, and the one with more lines has seen more.
-            events[key] = max(events.get(key, event), event, key=lambda each: each.count)
-    yield from _judge_events(seen, events.values())
+    logs = {source.name: kernel_log.parse([source.stdout]) for source in sources}
+    yield from _judge_since_cursor(seen, logs)
     if cut := next((source for source in sources if source.truncated), None):
         raise Unreadable(cut.trouble())
     if not any(map(_was_read, sources)):
@@ -39,6 +41,23 @@ def judge(seen: Observation) -> Judgement:
         message = f"The kernel log could not be read. {' '.join(reasons)}"
         next_step = "Add this user to the adm or systemd-journal group, or allow `sudo dmesg`."
         yield finding("kernel_log_unread", "error", "config", message, next_step)
+    yield "No new Xid that needs attention in the kernel log."
+
+
+def judge_saved(seen: Observation, log: KernelLog) -> Judgement:
+    yield from _findings(seen, log.events)
+    if log.cut_line:
+        raise Unreadable(f"An Xid line is cut short: {log.cut_line}")
+    if not log.has_kernel_lines:
+        raise Unreadable("This log holds no kernel messages. Save `dmesg` or `journalctl -k`.")
+    yield "No Xid that needs attention in the kernel log."
+
+
+def judge_last_code(seen: Observation, gpu: GpuId, code: int) -> Judgement:
+    rule = rule_for_bare_code(code, seen.policy)
+    if rule.status != "pass":
+        message = f"its last Xid is {code} ({rule.meaning}). The value stays after a recovery."
+        yield finding(f"xid_{code}", rule.status, rule.cause, message, rule.action, gpu)
 
 
 def _was_read(source: Evidence) -> bool:
@@ -47,46 +66,77 @@ def _was_read(source: Evidence) -> bool:
     return source.succeeded and any(line and not _JOURNAL_NOTE.fullmatch(line) for line in lines)
 
 
-def judge_saved(seen: Observation, log: kernel_log.KernelLog) -> Judgement:
-    yield from _judge_events(seen, log.events)
-    if not log.has_kernel_lines:
-        raise Unreadable("This log holds no kernel messages. Save `dmesg` or `journalctl -k`.")
+def _key(event: Event) -> str:
+    return f"{event.kind} {event.code} {event.pci_address}"
 
 
-def _judge_events(seen: Observation, events: Iterable[Event]) -> Judgement:
+def _judge_since_cursor(seen: Observation, logs: dict[str, KernelLog]) -> Judgement:
+    """An old warning is dropped. An old failure stays, until a reboot or a forced release."""
+    cursor: dict[str, Any] = dict(seen.recall_this_boot(_CURSOR).get("events", {}))
+    held: dict[str, Any] = dict(seen.recall_this_boot(_HELD).get("events", {}))
+    fresh: dict[str, Event] = {}
+    for key, places in _by_key(logs).items():
+        marks = {
+            source: [e.count, zlib.crc32(e.last_line.encode())] for source, e in places.items()
+        }
+        if _is_new(marks, cursor.get(key)):
+            # The sources overlap, and the one with more lines has seen more.
+            fresh[key] = max(places.values(), key=lambda event: event.count)
+            held.pop(key, None)
+        cursor[key] = {**cursor.get(key, {}), **marks}
+    yield from (_earlier(seen, Event(**fields)) for fields in held.values())
+    yield from _findings(seen, fresh.values())
+    held.update({key: vars(e) for key, e in fresh.items() if _rule(seen, e).status == "fail"})
+    for name, events in ((_CURSOR, cursor), (_HELD, held)):
+        yield Remember(name, {"boot_id": seen.host.boot_id, "events": events})
+
+
+def _by_key(logs: dict[str, KernelLog]) -> dict[str, dict[str, Event]]:
+    places: dict[str, dict[str, Event]] = {}
+    for source, log in logs.items():
+        for event in log.events:
+            places.setdefault(_key(event), {})[source] = event
+    return places
+
+
+def _is_new(marks: dict[str, list[int]], before: dict[str, list[int]] | None) -> bool:
+    """A log that wrapped has fewer lines, but the same last one."""
+    shared = [(now, before[source]) for source, now in marks.items() if before and source in before]
+    return not shared or any(now[0] > then[0] or now[1] != then[1] for now, then in shared)
+
+
+def _earlier(seen: Observation, event: Event) -> Finding:
+    """A reset leaves no trace in the log, so what a reset cures only warns from then on."""
+    rule = _rule(seen, event)
+    if rule.action == "reset" or rule.status != "fail":
+        rule = replace(rule, status="warn", action="If the GPU was not reset since, reset it.")
+    found = _finding(seen, event, rule)
+    return replace(found, message=f"{found.message} (earlier in this boot)")
+
+
+def _findings(seen: Observation, events: Iterable[Event]) -> Judgement:
     for event in events:
-        rule = _rule(event)
-        if rule.status != "pass" and not event.cleared:
+        if (rule := _rule(seen, event)).status != "pass":
             yield _finding(seen, event, rule)
-    yield "No Xid that needs attention in the kernel log."
 
 
-def _rule(event: Event) -> Rule:
-    if event.kind == "adapter_init":
-        return _ADAPTER_INIT
-    rule = rule_for(event.kind, event.code)
-    if event.fatal is None or (event.kind == "xid" and event.code not in _NVLINK5_CODES):
-        return rule
-    if event.kind == "sxid":
-        rule = Rule("fail", "hardware", "reboot", "NVSwitch error")
-    if event.fatal:
-        return replace(rule, meaning=f"fatal {rule.meaning}")
-    return replace(rule, status="warn", action="watch", meaning=f"non-fatal {rule.meaning}")
+def _rule(seen: Observation, event: Event) -> Rule:
+    rule = _UNNUMBERED.get(event.kind) or rule_for(event.kind, event.code, seen.policy, event.fatal)
+    return replace(rule, status="pass") if event.cleared else rule
 
 
 def _finding(seen: Observation, event: Event, rule: Rule) -> Finding:
     times = f", {event.count:,} lines" if event.count > 1 else ""
-    what = f"({rule.meaning}{times}). The log says: {event.line}"
-    code = f"{event.kind}_{event.code}"
-    if event.kind == "sxid":
-        message = f"NVSwitch at {event.pci_address}: SXid {event.code} {what}"
+    numbered = event.kind not in _UNNUMBERED
+    code = f"{event.kind}_{event.code}" if numbered else event.kind
+    label = f"{'SXid' if event.kind == 'sxid' else 'Xid'} {event.code}" if numbered else event.kind
+    message = f"{label} ({rule.meaning}{times}). The log says: {event.line}"
+    if event.kind in ("sxid", "nic_fatal"):
+        message = f"Device at {event.pci_address}: {message}"
         found = finding(code, rule.status, rule.cause, message, rule.action, host_wide=True)
         return replace(found, pci_address=event.pci_address)
     gpu = seen.locate(event.uuid, event.pci_address)
-    if event.kind == "adapter_init":
-        message = f"RmInitAdapter failed {what}"
-        return finding("adapter_init", rule.status, rule.cause, message, rule.action, gpu)
-    return finding(code, rule.status, rule.cause, f"Xid {event.code} {what}", rule.action, gpu)
+    return finding(code, rule.status, rule.cause, message, rule.action, gpu)
 
 
-CHECK = Check("xid", (*_SOURCES, nvidia_smi.COMMAND), judge)
+CHECK = Check("xid", (*_SOURCES, nvidia_smi.COMMAND, host_facts.COMMAND), judge)

@@ -36,6 +36,4 @@ def _with_siblings(module: str) -> list[str]:
 
 @cache
 def _source(module: str) -> str:
-    return (
-        resources.files("hostbench").joinpath("probe").joinpath(f"{module}.py").read_text("utf-8")
-    )
+    return resources.files("hostbench").joinpath(f"probe/{module}.py").read_text("utf-8")

@@ -7,14 +7,21 @@ check. It prints one JSON object a line, and names the GPU before touching it.
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 import random
 from ctypes import byref, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from typing import Any
 
 from hostbench.probe.cuda_driver import CudaError, Driver, count_devices, identify, say
 
 BYTES = 4 * 2**20
+# Uncorrectable ECC and uncorrectable NVLink, from cuda.h.
+HARDWARE_CODES = (214, 220)
 _NVML_INSUFFICIENT_SIZE = 7
+
+# Its ordinal, handle and ids.
+Device = tuple[int, c_int, dict[str, Any]]
 
 
 def in_use(gpu_uuid: str | None) -> bool:
@@ -32,19 +39,26 @@ def in_use(gpu_uuid: str | None) -> bool:
     return bool(listing == _NVML_INSUFFICIENT_SIZE)
 
 
-def pick_idle_device(cuda: Driver, seed: int, suspects: list[str]) -> c_int | None:
-    """Among the suspects if any is here, so that a neighbour's pass cannot clear one."""
+def pick(cuda: Driver, seed: int, suspects: list[str]) -> list[Device]:
+    """Every suspect that is here, so that no neighbour's pass can clear one. Else one at random."""
     count = count_devices(cuda)
     devices = []
     for ordinal in random.Random(seed).sample(range(count), count):
         device = c_int()
         cuda("cuDeviceGet", byref(device), ordinal)
         devices.append((ordinal, device, identify(cuda, device)))
-    for ordinal, device, identity in [d for d in devices if d[2]["uuid"] in suspects] or devices:
-        if not in_use(identity["uuid"]):
-            say(ordinal=ordinal, **identity)
-            return device
-    return None
+    if suspected := [each for each in devices if each[2]["uuid"] in suspects]:
+        return [] if any(in_use(each[2]["uuid"]) for each in suspected) else suspected
+    return list(itertools.islice((each for each in devices if not in_use(each[2]["uuid"])), 1))
+
+
+def compare(cuda: Driver, devices: list[Device]) -> None:
+    wrong_bytes = 0
+    for ordinal, device, identity in devices:
+        say(ordinal=ordinal, **identity)
+        if wrong_bytes := count_wrong_bytes(cuda, device):
+            break
+    say(result="compared" if devices else "busy", bytes=BYTES, wrong_bytes=wrong_bytes)
 
 
 def count_wrong_bytes(cuda: Driver, device: c_int) -> int:
@@ -60,20 +74,16 @@ def count_wrong_bytes(cuda: Driver, device: c_int) -> int:
 
 
 def main(arguments: list[str]) -> int:
-    """Non-zero asks the probe for a second try. Wrong data never does: once is too often."""
+    """Non-zero asks the probe for a second try. Bad data never does: once is too often."""
     seed, suspects = int(arguments[0]), arguments[1:]
     say(visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"))
     try:
         cuda = Driver()
         cuda("cuInit", c_uint(0))
-        device = pick_idle_device(cuda, seed, suspects)
-        if device is None:
-            say(result="busy")
-        else:
-            say(result="compared", bytes=BYTES, wrong_bytes=count_wrong_bytes(cuda, device))
+        compare(cuda, pick(cuda, seed, suspects))
     except (OSError, AttributeError) as error:
         say(result="no_library", reason=str(error))
     except CudaError as error:
         say(result="cuda_error", **error.args[0])
-        return 1
+        return int(error.args[0]["code"] not in HARDWARE_CODES)
     return 0

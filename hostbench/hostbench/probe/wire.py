@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from functools import cache
-from importlib import resources
+from dataclasses import dataclass
 from typing import Any, get_args
 
 from hostbench.errors import Unreadable
 from hostbench.probe import runner
+from hostbench.probe.bundle import program_of
 from hostbench.probe.command import Command, Ending, Evidence
 
 # Isolated, so that no file in the login folder can pose as a standard module.
 PYTHON_ARGUMENTS = ("-I", "-")
 MAX_REPLY_BYTES = 128 * 2**20
-_CALL = "\nmain(bytes.fromhex('{}').decode())\n"
+_CALL = "\nmodule.main(bytes.fromhex('{}').decode())\n"
 
 _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "name": str,
@@ -27,28 +27,34 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "truncated": bool,
     "seconds": (int, float),
     "tries": int,
+    "first_stdout": str,
+    "from_script": bool,
+    "samples": str,
 }
 
 
-@cache
-def source_of(module: str) -> str:
-    return resources.files("hostbench.probe").joinpath(f"{module}.py").read_text(encoding="utf-8")
+@dataclass(frozen=True)
+class Request:
+    commands: Sequence[Command] = ()
+    # The grant without which the probe runs no load.
+    exclusive: bool = False
+    # How the probe runs nvidia-smi for its own needs.
+    nvidia_smi: tuple[str, ...] = ("nvidia-smi",)
+
+    @property
+    def longest_seconds(self) -> float:
+        return runner.longest_seconds([vars(command) for command in self.commands])
+
+    def program(self) -> bytes:
+        """A whole Python program: the runner, and a call to it."""
+        request = json.dumps({**vars(self), "commands": [vars(each) for each in self.commands]})
+        return (program_of("runner") + _CALL.format(request.encode().hex())).encode()
 
 
-def encode_request(commands: Sequence[Command]) -> bytes:
-    """A whole Python program: the runner, and a call to it."""
-    request = json.dumps([vars(command) for command in commands])
-    return (source_of("runner") + _CALL.format(request.encode().hex())).encode()
-
-
-def requested_commands(program: bytes) -> list[dict[str, Any]]:
-    """The inverse of `encode_request`, for a simulated host."""
-    commands: list[dict[str, Any]] = json.loads(bytes.fromhex(program.rsplit(b"'", 2)[1].decode()))
-    return commands
-
-
-def longest_seconds(commands: Sequence[Command]) -> float:
-    return runner.longest_seconds([vars(command) for command in commands])
+def request_in(program: bytes) -> dict[str, Any]:
+    """The inverse of `Request.program`, for a simulated host."""
+    request: dict[str, Any] = json.loads(bytes.fromhex(program.rsplit(b"'", 2)[1].decode()))
+    return request
 
 
 def decode_reply(stdout: bytes) -> dict[str, Evidence]:
@@ -56,14 +62,26 @@ def decode_reply(stdout: bytes) -> dict[str, Evidence]:
     if not mark:
         raise Unreadable("The probe gave no reply.")
     try:
-        evidence = [_evidence(fields) for fields in json.loads(reply.partition(b"\n")[0])]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        return evidence_from(json.loads(reply.partition(b"\n")[0]))
+    except (ValueError, RecursionError) as error:
         raise Unreadable("The probe's reply is cut short or malformed.") from error
-    return {each.name: each for each in evidence}
+
+
+def evidence_from(listed: Any) -> dict[str, Evidence]:
+    try:
+        return {each.name: each for each in map(_evidence, listed)}
+    except (TypeError, KeyError, AttributeError) as error:
+        raise Unreadable("The probe's evidence is malformed.") from error
 
 
 def _evidence(fields: dict[str, Any]) -> Evidence:
-    well_typed = all(isinstance(value, _FIELD_TYPES[key]) for key, value in fields.items())
-    if not well_typed or fields["ending"] not in get_args(Ending):
+    """Fields of a later release are passed over."""
+    known = {key: value for key, value in fields.items() if key in _FIELD_TYPES}
+    well_typed = all(isinstance(value, _FIELD_TYPES[key]) for key, value in known.items())
+    if not well_typed or known["ending"] not in get_args(Ending):
         raise TypeError("not evidence")
-    return Evidence(**{**fields, "argv": tuple(map(str, fields["argv"]))})
+    # JSON can spell half a surrogate pair, which nothing downstream could store.
+    texts = {
+        k: v.encode("utf-8", "replace").decode() for k, v in known.items() if isinstance(v, str)
+    }
+    return Evidence(**{**known, **texts, "argv": tuple(map(str, known["argv"]))})

@@ -8,15 +8,19 @@ from dataclasses import dataclass, field
 
 from hostbench import ids
 from hostbench.errors import Unreadable
+from hostbench.probe.capture import FOLD_MARK
 from hostbench.probe.command import Command
 from hostbench.text import excerpt
 
-_GPU_LINES = "NVRM|SXid"
+_MARKS = ("NVRM", "SXid", "health compromised", "unrecoverable hardware error")
+_GPU_LINES = "|".join(_MARKS)
+_ALIKE = r"Xid (\([^)]*\)): (\d+)(?:.*[ ,](Fatal))?|(RmInitAdapter|fallen off the bus)"
 # Both are read: the ring buffer wraps, and the journal rotates, is absent or is not ours to read.
 JOURNAL = Command(
     "kernel_journal",
     argv=("journalctl", "-k", "-b", "--no-pager", "--quiet", "-o", "short-monotonic"),
     keep_lines=_GPU_LINES,
+    fold_lines=_ALIKE,
 )
 RING_BUFFER = Command(
     "kernel_ring_buffer",
@@ -24,6 +28,7 @@ RING_BUFFER = Command(
     second_try=True,
     second_argv=("sudo", "-n", "dmesg"),
     keep_lines=_GPU_LINES,
+    fold_lines=_ALIKE,
 )
 
 MAX_EVENTS = 10_000
@@ -36,6 +41,7 @@ _GPU_AT = re.compile(rf"NVRM: GPU at (?:PCI:)?{_ADDRESS}: (GPU-[-0-9a-fA-F]{{36}
 _ABOUT_GPU = re.compile(rf"NVRM: (?:The NVIDIA )?GPU (?:at )?{_ADDRESS}")
 _SEVERITY = re.compile(r"[ ,](Non-?fatal|Fatal)[ ,]")
 _RECOVERY = re.compile(r"to 0x([0-9a-fA-F]{1,8})")
+_FOLDED = re.compile(re.escape(FOLD_MARK).replace(r"\{\}", r"(\d{1,12})"))
 _PROCESS_NAME = re.compile(r"name=[^,]{0,64},")
 
 _FROM_KERNEL = re.compile(
@@ -50,7 +56,12 @@ _FROM_KERNEL = re.compile(
 _FROM_SYSLOG = re.compile(
     r"(\w{3} +\d{1,2} [\d:.]{8,15}|\d{4}-\d\d-\d\dT[\d:.]{8,18}\S{1,6}) \S+ [-\w./@()]+(\[\d+\])?: "
 )
-_UNMISTAKABLE = re.compile(r"NVRM: |nvswitch\d+: |^Linux version \d", re.MULTILINE)
+_UNMISTAKABLE = re.compile(
+    r"NVRM: (Xid|GPU|The NVIDIA GPU) |SXid \(|^ {0,20}(NVRM: |nvidia-nvswitch\d|Linux version \d)",
+    re.MULTILINE,
+)
+_CUT_XID = re.compile(r"(NVRM: +Xid|SXid)( +\(.{0,60})?\s*$")
+_NIC = re.compile(rf"mlx5_core {_ADDRESS}")
 _SAMPLE_LINES = 200
 
 
@@ -58,13 +69,15 @@ _SAMPLE_LINES = 200
 class Event:
     """Every line with the same code on the same device, so that a storm is one event."""
 
-    kind: str  # xid, sxid or adapter_init
+    kind: str  # xid or sxid; or, with code 0, what an unnumbered line is about
     code: int
     pci_address: str | None
     uuid: str | None
     # The first of the gravest lines.
     line: str
     count: int = 0
+    # With its time stamp, so that it tells a new occurrence from one that was seen before.
+    last_line: str = ""
     # What the lines call themselves, if anything.
     fatal: bool | None = None
     # The driver has since withdrawn its request for a recovery action.
@@ -75,12 +88,17 @@ class Event:
 class KernelLog:
     events: list[Event] = field(default_factory=list)
     has_kernel_lines: bool = False
+    cut_line: str | None = None
 
 
 def looks_like(head: str) -> bool:
+    return is_mostly_log(head) or bool(_UNMISTAKABLE.search(head))
+
+
+def is_mostly_log(head: str) -> bool:
     lines = [line[:300] for line in head.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
     logged = sum(bool(_FROM_KERNEL.match(line) or _FROM_SYSLOG.match(line)) for line in lines)
-    return bool(_UNMISTAKABLE.search(head)) or (logged > 0 and logged >= len(lines) / 2)
+    return logged > 0 and logged >= len(lines) / 2
 
 
 def parse(chunks: Iterable[str]) -> KernelLog:
@@ -88,11 +106,10 @@ def parse(chunks: Iterable[str]) -> KernelLog:
     reader, has_kernel_lines = _Reader(), False
     for chunk in chunks:
         has_kernel_lines = has_kernel_lines or _has_kernel_lines(chunk)
-        if "NVRM" in chunk or "SXid" in chunk:
-            for line in chunk.split("\n"):
-                if "NVRM" in line or "SXid" in line:
-                    reader.read(line)
-    return KernelLog(list(reader.events.values()), has_kernel_lines)
+        if marks := [mark for mark in _MARKS if mark in chunk]:
+            for line in filter(re.compile("|".join(marks)).search, chunk.split("\n")):
+                reader.read(line)
+    return KernelLog(list(reader.events.values()), has_kernel_lines, reader.cut_line)
 
 
 def facts(log: KernelLog) -> dict[str, object]:
@@ -111,6 +128,7 @@ def _has_kernel_lines(chunk: str) -> bool:
 class _Reader:
     def __init__(self) -> None:
         self.events: dict[tuple[str, int, str | None], Event] = {}
+        self.cut_line: str | None = None
         self._uuids: dict[str | None, str | None] = {}
         # Some messages name the GPU a line or two before they say what happened to it.
         self._last_named: str | None = None
@@ -143,6 +161,12 @@ class _Reader:
             self._count("xid", OFF_THE_BUS, self._last_named, line)
         elif "RmInitAdapter failed" in line:
             self._count("adapter_init", 0, self._last_named if match else None, line)
+        elif "Failed to update Rx Detect Link mask" in line:
+            self._count("link_training", 0, self._last_named if match else None, line)
+        elif nic := _NIC.search(line):
+            self._count("nic_fatal", 0, ids.pci_address(nic[1].rstrip(":")), line)
+        elif _CUT_XID.search(line):
+            self.cut_line = _quoted(line)
 
     def _count(self, kind: str, code: int, address: str | None, line: str) -> Event:
         event = self.events.get((kind, code, address))
@@ -151,9 +175,11 @@ class _Reader:
                 raise Unreadable(f"The log has over {MAX_EVENTS:,} different GPU events.")
             event = Event(kind, code, address, self._uuids.get(address), _quoted(line))
             self.events[kind, code, address] = event
-        event.count += 1
+        folded = _FOLDED.search(line[-40:]) if line.endswith("]") else None
+        event.count += 1 + (int(folded[1]) if folded else 0)
+        event.last_line = line[:1000].removesuffix(folded[0] if folded else "")
         return event
 
 
 def _quoted(line: str) -> str:
-    return excerpt(line[max(line.find("NVRM"), line.find("SXid"), 0) :])
+    return excerpt(line[max(line.find("NVRM"), line.find("SXid"), line.find("mlx5"), 0) :])

@@ -1,0 +1,90 @@
+"""NVLinks, against what the model and the type should have. Unbridged cards rightly have none."""
+
+from __future__ import annotations
+
+from hostbench.catalogue import identify_gpu
+from hostbench.checks import peers
+from hostbench.checks.base import Check, DoesNotApply, Judgement, Transient, counted, finding
+from hostbench.errors import Unreadable
+from hostbench.observation import Observation
+from hostbench.records import Measurement
+from hostbench.tools import host_facts, nvidia_smi, nvlink
+from hostbench.tools.nvlink import Links
+
+_NEXT_STEP = "Reboot the host; replace it if the links stay down."
+
+
+def judge(seen: Observation) -> Judgement:
+    listed, evidence = seen.gpus(), seen.of(nvlink.COMMAND)
+    should_link = len(listed) > 1 and any(gpu.model and gpu.model.nvlinks for gpu in listed)
+    if not should_link and not nvlink.looks_like(evidence.stdout):
+        raise DoesNotApply("These GPUs have no NVLink in use.")
+    gpus = nvlink.parse(evidence.whole_stdout())
+    if len(listed) == 1:
+        raise DoesNotApply("A lone GPU has nothing to link to.")
+    if len(gpus) < len(listed):
+        message = f"`nvidia-smi nvlink -s` lists {len(gpus)} of {len(listed)} GPUs."
+        yield finding("unreadable", "error", "unknown", message, "retry")
+    yield from judge_links(seen, gpus)
+
+
+def judge_links(seen: Observation, listed: list[Links]) -> Judgement:
+    gpus = [each for each in listed if not each.unsupported]
+    # Text with no end marker can only be seen to be cut in its last GPU.
+    cut = bool(gpus) and gpus[-1] is listed[-1] and _is_cut(gpus[-1], gpus) and not seen.live
+    gpus = gpus[:-1] if cut else gpus
+    short = [each for each in gpus if len(each.speeds_gb_s) < _wanted(each, gpus)]
+    for each in gpus:
+        yield Measurement("nvlinks_active", len(each.speeds_gb_s), each.gpu.index)
+    for each in short:
+        yield from _judge_short(seen, each, gpus, host_wide=len(short) > len(gpus) / 2)
+    speeds = {each.gpu: min(each.speeds_gb_s) for each in gpus if each.speeds_gb_s}
+    fastest = max((speed for each in gpus for speed in each.speeds_gb_s), default=0)
+    for gpu, speed in speeds.items():
+        if speed < fastest * (1 - peers.COMPUTE_TOLERANCE):
+            message = f"an NVLink runs at {speed:g} GB/s, and others at {fastest:g}."
+            yield finding("nvlink_slow", "warn", "hardware", message, "watch", gpu)
+    if cut:
+        raise Unreadable("The NVLink list is cut short.")
+    if not speeds:
+        raise DoesNotApply("No NVLink is in use: there is none, no bridge, or MIG is on.")
+    links = sum(len(each.speeds_gb_s) for each in gpus)
+    yield f"{counted(links, 'link')} up on {counted(len(speeds), 'GPU')}."
+
+
+def _built_in(links: Links) -> int:
+    model = identify_gpu(None, links.name)
+    return model.nvlinks if model else 0
+
+
+def _wanted(links: Links, gpus: list[Links]) -> int:
+    siblings = (len(each.speeds_gb_s) for each in gpus if each.name == links.name)
+    return _built_in(links) or max(siblings)
+
+
+def _is_cut(last: Links, gpus: list[Links]) -> bool:
+    printed = len(last.speeds_gb_s) + len(last.inactive)
+    return not last.all_inactive and printed < max(_wanted(last, gpus), 1)
+
+
+def _judge_short(seen: Observation, links: Links, gpus: list[Links], host_wide: bool) -> Judgement:
+    down = f" (inactive: {', '.join(map(str, links.inactive[:18]))})" * bool(links.inactive)
+    message = f"{len(links.speeds_gb_s)} of its {_wanted(links, gpus)} NVLinks are up{down}."
+    # A VM with part of a host may rightly see no link at all, or only those to its own GPUs.
+    uneven = len({len(each.speeds_gb_s) for each in gpus}) > 1
+    whole_board = (
+        seen.has_nvswitch
+        or len(gpus) >= 8
+        or any(gpu.model and gpu.model.form == "superchip" for gpu in seen.listed_gpus)
+    )
+    if _built_in(links) and (uneven or whole_board):
+        found = finding(
+            "nvlink_down", "fail", "hardware", message, _NEXT_STEP, links.gpu, host_wide=host_wide
+        )
+        yield Transient(found, settles=True)
+    else:
+        next_step = "Normal for an unbridged card or part of a host. If it is neither, reboot."
+        yield finding("nvlink_down", "warn", "unknown", message, next_step, links.gpu)
+
+
+CHECK = Check("nvlink", (nvlink.COMMAND, nvidia_smi.COMMAND, host_facts.COMMAND), judge)
