@@ -17,6 +17,12 @@ def minute(moment: datetime | None) -> str | None:
     return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else None
 
 
+def reading(value: float) -> str:
+    if abs(value) >= 1e9:
+        return f"{value / 1e9:.1f}e9"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
 def dollars(amount: float | None) -> str:
     if amount is None:
         return UNKNOWN

@@ -5,9 +5,11 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from hostbench import suites
 from hostbench.catalogue import instance_types
-from hostbench.checks.base import Expected
 from hostbench.errors import BadInput
+from hostbench.observation import Expected
+from hostbench.policy import Policy
 from hostbench.times import utc_now
 from hostbench_fleet import hosts, ledger
 from hostbench_fleet.config import Config, load_config, ssh_config_file
@@ -31,30 +33,29 @@ CONCURRENT_HOSTS = 10
 class Checked:
     # By host name.
     reports: dict[str, Report]
-    spooled_because: str | None = None
+    store_trouble: str | None = None
 
 
-def check_this_machine(home: Home, suite: str) -> Checked:
+def check_this_machine(home: Home, suite: str, *, exclusive: bool) -> Checked:
     """Stores nothing."""
-    examiner = Examiner(suite, utc_now, load_config(home).checks.deadline_seconds)
-    report = asyncio.run(examiner.examine("", LocalTransport(), Expected()))
+    examiner = Examiner(suite, load_config(home).checks.policy, utc_now, exclusive)
+    report = asyncio.run(examiner.examine("", LocalTransport(), Expected(policy=examiner.policy)))
     return Checked({socket.gethostname(): report})
 
 
-def check_enrolled(home: Home, names: Sequence[str], suite: str) -> Checked:
+def check_enrolled(home: Home, names: Sequence[str], suite: str, *, exclusive: bool) -> Checked:
     config = load_config(home)
-    examiner = Examiner(suite, utc_now, config.checks.deadline_seconds)
+    examiner = Examiner(suite, config.checks.policy, utc_now, exclusive)
+    suites.checks_of(suite, examiner.policy)
     with database.reading_even_if_held(home) as db:
         ledger.refuse_simulated(db, home)
-        chosen = expectations(db, [hosts.find(db, name) for name in names])
+        chosen = expectations(db, [hosts.find(db, name) for name in names], examiner.policy, suite)
     transports = {host: _transport(home, config, host) for host in chosen}
 
     async def check_and_store() -> Checked:
         async with ledger.Recorder(home, utc_now) as recorder:
             reports = await check(recorder, examiner, chosen, transports)
-        return Checked(
-            {host.name: each for host, each in reports.items()}, recorder.spooled_because
-        )
+        return Checked({host.name: each for host, each in reports.items()}, recorder.trouble)
 
     return asyncio.run(check_and_store())
 
@@ -80,7 +81,9 @@ def quarantined_gpus(db: Session) -> list[Quarantine]:
     return db.select(Quarantine, "ended_at IS NULL AND kind = 'gpu'")
 
 
-def expectations(db: Session, chosen: Sequence[Host]) -> dict[Host, Expected]:
+def expectations(
+    db: Session, chosen: Sequence[Host], policy: Policy, suite: str
+) -> dict[Host, Expected]:
     states = {state.id: state for state in db.among(HostState, "id", [host.id for host in chosen])}
     listed = quarantined_gpus(db)
     listed_ids = frozenset(str(row.hardware_id) for row in listed)
@@ -91,7 +94,9 @@ def expectations(db: Session, chosen: Sequence[Host]) -> dict[Host, Expected]:
             instance_type=instance_types().get(host.type or ""),
             gpus=tuple(gpu.id for gpu in states[host.id].gpus) if host.id in states else (),
             quarantined_ids=listed_ids.difference(own),
-            suspect_uuids=own,
+            policy=policy,
+            memory=states[host.id].memory if host.id in states else {},
+            will_recheck=not suites.is_gate(suite),
         )
 
     return {host: of(host) for host in chosen}

@@ -4,23 +4,26 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from hostbench.errors import BadInput, Unreadable, did_you_mean
 from hostbench.text import decode, excerpt
+from hostbench_fleet.check_config import (
+    ChecksConfig,
+    CustomConfig,
+    RuleConfig,
+    Section,
+    ToolConfig,
+    Word,
+    require_known_names,
+)
 from hostbench_fleet.home import Home
 
 MAX_BYTES = 2**20
 PROVIDERS = ("aws", "gcp", "azure", "oci")
 
-Word = Annotated[str, Field(min_length=1, max_length=2048)]
 
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
-
-
-class CloudConfig(_Section):
+class CloudConfig(Section):
     provider: Word | None = None
     region: Word | None = None
     image: Word | None = None
@@ -31,31 +34,20 @@ class CloudConfig(_Section):
     endpoint_url: Word | None = None
 
 
-class SshConfig(_Section):
+class SshConfig(Section):
     user: Word | None = None
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     host_keys: Literal["console", "known_hosts", "accept-new"] = "console"
     config_file: Word | None = None
 
 
-class ChecksConfig(_Section):
-    deadline_seconds: Annotated[float, Field(ge=0.1, le=3600)] | None = None
-
-
-class Config(_Section):
+class Config(Section):
     clouds: dict[str, CloudConfig] = Field(default_factory=dict)
     ssh: SshConfig = SshConfig()
     checks: ChecksConfig = ChecksConfig()
 
     def provider_of(self, cloud: str) -> str:
         return self.clouds[cloud].provider or cloud
-
-
-_SECTIONS: dict[str, type[_Section]] = {
-    "clouds": CloudConfig,
-    "ssh": SshConfig,
-    "checks": ChecksConfig,
-}
 
 
 def load_config(home: Home) -> Config:
@@ -68,6 +60,10 @@ def load_config(home: Home) -> Config:
         if config.provider_of(name) not in PROVIDERS:
             choices = ", ".join(PROVIDERS)
             raise BadInput(f"{path}: set provider under [clouds.{name}] to one of {choices}.")
+    try:
+        require_known_names(config.checks.policy)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from error
     return config
 
 
@@ -105,7 +101,20 @@ def _explain(problem: dict[str, Any]) -> str:
     if problem["type"] in ("model_type", "dict_type"):
         return f"{key} should be a table, such as [clouds.aws] or [ssh]."
     if problem["type"] != "extra_forbidden":
-        return f"{key}: {problem['msg'][0].lower()}{problem['msg'][1:]}."
-    known = (_SECTIONS[location[0]] if location[1:] else Config).model_fields
+        said = problem["msg"].removeprefix("Value error, ")
+        return f"{key}: {said[0].lower()}{said[1:]}."
+    known = _section_at(location[:-1]).model_fields
     hint = did_you_mean(location[-1], known) or f" The keys there are: {', '.join(known)}."
     return f"unknown key {key}.{hint}"
+
+
+def _section_at(location: list[str]) -> type[Section]:
+    tables: dict[str, type[Section]] = {
+        "custom": CustomConfig,
+        "tools": ToolConfig,
+        "clouds": CloudConfig,
+        "ssh": SshConfig,
+    }
+    if location[:1] == ["checks"]:
+        return tables.get(location[1], RuleConfig) if location[1:] else ChecksConfig
+    return tables[location[0]] if location else Config

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from hostbench.catalogue import InstanceType, find_type, list_price
 from hostbench.errors import BadInput
 from hostbench.ids import new_id
+from hostbench.policy import Policy
 from hostbench.times import utc_now
 from hostbench_fleet import checking, ledger
 from hostbench_fleet.examine import Examiner
@@ -81,15 +82,15 @@ class _Story:
         self._traits = deal([find_type(text) for text in TYPES], rng)
         self._newcomer = rng.choice(list(self._traits))
         self._fleet: dict[Host, SimulatedHost] = {}
-        self._examiner = Examiner("passive", clock)
+        self._examiner = Examiner("passive", Policy(), clock)
 
     async def tell(self, on_day: Callable[[], None]) -> None:
         self._enrol()
-        await self._launch()
+        await self._launch("boot,bench")
         failing = await self._watch(range(1), [], lambda: None)
         for first_day in range(1, DAYS, _ROUND_DAYS):
             if first_day % (2 * _ROUND_DAYS) != 1:
-                await self._launch()
+                await self._launch("boot")
             failing = await self._watch(range(first_day, first_day + _ROUND_DAYS), failing, on_day)
 
     def _enrol(self) -> None:
@@ -111,16 +112,14 @@ class _Story:
         with ledger.changing(self._home, now) as db:
             db.insert(list(self._fleet))
 
-    async def _launch(self) -> None:
+    async def _launch(self, suite: str) -> None:
         orders = tuple(self._order(each) for each in self._traits)
         clouds: dict[CloudSettings, Cloud] = {
             account: SimulatedCloud(self._traits, random.Random(self._rng.random()))
             for account in dict.fromkeys(order.account for order in orders)
         }
         outside = Outside(clouds, _access, "simulated", 15, _LINGER_SECONDS)
-        await carry_out(
-            self._home, Plan(orders, "boot", 15), Examiner("boot", self._clock), outside
-        )
+        await carry_out(self._home, Plan(orders, suite, 15, Policy()), self._clock, outside)
 
     def _order(self, instance_type: InstanceType) -> Order:
         count = _NEWCOMER_WAVE if instance_type == self._newcomer else _WAVE
@@ -136,7 +135,7 @@ class _Story:
         """
         loop, repaired = asyncio.get_running_loop(), []
         with database.reading(self._home) as db:
-            chosen = checking.expectations(db, list(self._fleet))
+            chosen = checking.expectations(db, list(self._fleet), Policy(), "passive")
         async with ledger.Recorder(self._home, self._clock, _LINGER_SECONDS) as recorder:
             for day in days:
                 await asyncio.sleep(day * _DAY_SECONDS - loop.time())

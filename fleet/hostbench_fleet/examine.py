@@ -1,13 +1,16 @@
 """Runs a suite on one host and judges it. Knows nothing of the store."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from hostbench import suites
-from hostbench.checks.base import Expected, Observation, finding
+from hostbench.checks.base import Check, finding
+from hostbench.examination import judge_all, request_for
 from hostbench.ids import new_id
-from hostbench.probe.command import Command
+from hostbench.observation import Expected, Observation
+from hostbench.policy import Policy
 from hostbench.records import CheckResult
 from hostbench_fleet.store.batch import Report
 from hostbench_fleet.store.rows import InventoryGpu
@@ -17,32 +20,48 @@ from hostbench_providers.transports.base import Transport, TransportError, Unrea
 @dataclass(frozen=True)
 class Examiner:
     suite: str
+    policy: Policy
     clock: Callable[[], datetime]
-    # In place of each command's own.
-    deadline_seconds: float | None = None
+    # The grant to put load on the host.
+    exclusive: bool = False
 
-    def __post_init__(self) -> None:
-        suites.checks_of(self.suite)
-
-    def timed(self, command: Command) -> Command:
-        return replace(command, deadline_seconds=self.deadline_seconds or command.deadline_seconds)
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        return suites.checks_of(self.suite, self.policy)
 
     async def examine(self, host_id: str, transport: Transport, expected: Expected) -> Report:
         """A host that cannot be reached gives a report too, with the status `error`."""
-        checks, now = suites.checks_of(self.suite), self.clock()
-        report = Report(new_id(now), host_id, self.suite, now, results=())
-        commands = [self.timed(command) for command in suites.commands_of(checks, expected)]
+        request = request_for(self.checks, expected, exclusive=self.exclusive)
         try:
-            seen = Observation(await probe(transport, commands), expected)
+            seen = Observation(await probe(transport, request), expected)
         except TransportError as error:
-            return replace(report, results=(_not_reached(error),))
-        return replace(
-            report,
-            results=suites.judge_all(checks, seen),
-            evidence=tuple(seen.evidence.values()),
-            gpus=tuple(InventoryGpu(gpu.id, gpu.name, gpu.serial) for gpu in seen.listed_gpus),
-            driver_version=seen.snapshot.driver_version if seen.snapshot else None,
-        )
+            now = self.clock()
+            return Report(new_id(now), host_id, self.suite, now, (_not_reached(error),))
+        # Dated at its end, which is when the state of the GPUs was read.
+        now = self.clock()
+        return report_of(new_id(now), host_id, self.suite, now, self.checks, seen)
+
+
+def report_of(
+    report_id: str,
+    host_id: str,
+    suite: str,
+    at: datetime,
+    checks: Sequence[Check],
+    seen: Observation,
+) -> Report:
+    judged = judge_all(checks, seen)
+    return Report(
+        id=report_id,
+        host_id=host_id,
+        suite=suite,
+        checked_at=at,
+        results=judged.results,
+        evidence=tuple(seen.evidence.values()),
+        gpus=tuple(InventoryGpu(gpu.id, gpu.name, gpu.serial) for gpu in seen.listed_gpus),
+        versions=judged.versions,
+        memory=judged.memory,
+    )
 
 
 def _not_reached(error: TransportError) -> CheckResult:

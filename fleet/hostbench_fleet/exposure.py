@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from hostbench.checks import gpu_inventory
+from hostbench.examination import inventory_passed
+from hostbench.verdict import CURSOR
 from hostbench_fleet.store.batch import Report, gravity
 from hostbench_fleet.store.rows import Fault, HostState, InventoryGpu, Span
 from hostbench_fleet.store.session import Session
@@ -38,6 +39,7 @@ def follow(db: Session, reports: Sequence[Report]) -> None:
             report.id,
             span.id if span else None,
             gpus,
+            {**(before.memory if before else {}), **report.memory},
         )
     for changed in (states, spans, faults):
         db.replace(list(changed.values()))
@@ -49,16 +51,18 @@ def end_faults(db: Session, ends: Mapping[str, datetime]) -> None:
     db.replace([replace(fault, ended_at=ends[fault.host_id]) for fault in faults])
 
 
-def forget_inventory(db: Session, host_id: str) -> None:
-    """For when a person says that the host is as it should be, whatever it once held."""
-    db.replace([replace(state, gpus=()) for state in db.among(HostState, "id", [host_id])])
+def forgive(db: Session, host_id: str) -> None:
+    """For when a person says that the host is as it should be, whatever it once was.
+
+    Cursors stay, so that what has been forgiven is not found anew.
+    """
+    for state in db.among(HostState, "id", [host_id]):
+        cursors = {key: value for key, value in state.memory.items() if key.endswith(CURSOR)}
+        db.replace([replace(state, gpus=(), memory=cursors)])
 
 
 def _inventory(report: Report, before: HostState | None) -> tuple[InventoryGpu, ...]:
-    statuses = {result.check: result.status for result in report.results}
-    if statuses.get(gpu_inventory.CHECK.name) in ("pass", "warn"):
-        return report.gpus
-    return before.gpus if before else ()
+    return report.gpus if inventory_passed(report.results) else before.gpus if before else ()
 
 
 def _span(report: Report, span: Span | None, gpu_count: int) -> Span | None:

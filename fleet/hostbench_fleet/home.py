@@ -32,6 +32,10 @@ class Home:
         return self.path / "controllers"
 
     @property
+    def footprint(self) -> Path:
+        return self.path / "footprint.json"
+
+    @property
     def ssh_key(self) -> Path:
         return self.path / "ssh_key"
 
@@ -42,7 +46,10 @@ class Home:
 
 def find_home(given: str | None) -> Home:
     chosen = given or os.environ.get("HOSTBENCH_HOME")
-    path = Path(chosen).expanduser().absolute() if chosen else _user_folder("hostbench")
+    try:
+        path = Path(chosen).expanduser().absolute() if chosen else _user_folder("hostbench")
+    except RuntimeError as error:
+        raise BadInput(f"The home {chosen} names no known user's folder.") from error
     if path.exists() and not path.is_dir():
         raise BadInput(f"The home {path} is a file. Give --home a folder.")
     return Home(path)

@@ -1,10 +1,13 @@
 """Hosts as people see them: each with its state, and one with its history."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal
 
 from hostbench.probe.command import Evidence
+from hostbench.records import Measurement
+from hostbench.verdict import SEEN
 from hostbench_fleet import hosts
 from hostbench_fleet.exposure import STALE_AFTER
 from hostbench_fleet.home import Home
@@ -17,6 +20,7 @@ from hostbench_fleet.store.rows import (
     Phase,
     Quarantine,
     StoredEvidence,
+    StoredMeasurement,
     StoredReport,
 )
 from hostbench_fleet.store.session import Session
@@ -63,13 +67,29 @@ def detail(home: Home, name: str, now: datetime) -> HostDetail:
         packed = db.among(StoredEvidence, "report_id", report_ids)
         return HostDetail(
             view=view,
-            report=next(iter(db.among(StoredReport, "id", report_ids)), None),
+            report=next(
+                map(partial(_with_measurements, db), db.among(StoredReport, "id", report_ids)), None
+            ),
             evidence=[each for row in packed for each in unpack_evidence(row.zlib_json)],
             launch=next(iter(db.select(Launch, "id = ?", host_id)), None),
             phases=db.select(Phase, "launch_id = ? ORDER BY first_hit_seconds", host_id),
             quarantines=db.select(Quarantine, "host_id = ? ORDER BY since, kind DESC", host_id),
             simulated=db.simulated,
         )
+
+
+def _with_measurements(db: Session, report: StoredReport) -> StoredReport:
+    stored = db.select(StoredMeasurement, "report_id = ?", report.id)
+    results = (
+        replace(
+            r,
+            measurements=tuple(
+                Measurement(m.metric, m.value, m.gpu) for m in stored if m.check_name == r.check
+            ),
+        )
+        for r in report.results
+    )
+    return replace(report, results=tuple(results))
 
 
 def _views(db: Session, listed: list[Host], now: datetime) -> list[HostView]:
@@ -97,10 +117,9 @@ def _state(
         return "quarantined"
     if released:
         return "probation"
-    fresh = latest is not None and now - latest.checked_at <= STALE_AFTER
-    # A busy GPU defers the write test, and takes nothing away from the checks that did pass.
-    return (
-        "healthy"
-        if latest and fresh and latest.status in ("pass", "warn", "deferred")
-        else "unknown"
-    )
+    if latest is None or now - latest.checked_at > STALE_AFTER:
+        return "unknown"
+    if any(doubts for key, doubts in latest.memory.items() if key.endswith(SEEN)):
+        return "suspect"
+    # A busy GPU defers a load, and takes nothing away from the checks that did pass.
+    return "healthy" if latest.status in ("pass", "warn", "deferred") else "unknown"

@@ -30,8 +30,9 @@ def enrol(
         host = replace(host, via=via, address=target.address if target else None)
         if instance_type:
             host = replace(host, provider=instance_type.provider, instance_type=instance_type.name)
-        if known and known[0].via != via:
-            exposure.forget_inventory(db, host.id)
+        # Reached another way, it may be another machine.
+        if known and known[0].via not in (None, via):
+            exposure.forgive(db, host.id)
         db.replace([host])
     return host, not known
 

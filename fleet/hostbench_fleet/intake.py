@@ -4,8 +4,15 @@ from dataclasses import replace
 
 from hostbench_fleet import exposure
 from hostbench_fleet.quarantine import policy
-from hostbench_fleet.store.batch import Batch, Report, pack_evidence
-from hostbench_fleet.store.rows import StoredEvidence, StoredMeasurement, StoredReport, Write
+from hostbench_fleet.store.batch import Batch, Reaping, Report, pack_evidence
+from hostbench_fleet.store.rows import (
+    Host,
+    Launch,
+    StoredEvidence,
+    StoredMeasurement,
+    StoredReport,
+    Write,
+)
 from hostbench_fleet.store.session import Session
 
 
@@ -20,9 +27,27 @@ def take_in(db: Session, batch: Batch) -> None:
     db.insert([_stored(report) for report in reports])
     db.insert([StoredEvidence(r.id, pack_evidence(r.evidence)) for r in reports if r.evidence])
     db.insert([each for report in reports for each in _measurements(report)])
-    exposure.follow(db, reports)
-    policy.apply(db, reports)
-    exposure.end_faults(db, {host.id: host.gone_at for host in batch.hosts if host.gone_at})
+    current = [report for report in reports if not report.late]
+    exposure.follow(db, current)
+    policy.apply(db, current)
+    gone = batch.hosts + _settle(db, {each.launch_id: each for each in batch.reapings})
+    exposure.end_faults(db, {host.id: host.gone_at for host in gone if host.gone_at})
+
+
+def _settle(db: Session, reapings: dict[str, Reaping]) -> list[Host]:
+    """Closes the launches that are still open, and returns their hosts."""
+    launches = db.among(Launch, "id", list(reapings), "settled_at IS NULL")
+    db.replace([_settled(launch, reapings[launch.id]) for launch in launches])
+    living = db.among(Host, "id", list(reapings), "gone_at IS NULL")
+    db.replace(gone := [replace(host, gone_at=reapings[host.id].at) for host in living])
+    return gone
+
+
+def _settled(launch: Launch, reaping: Reaping) -> Launch:
+    if launch.outcome == "pending":
+        launch = replace(launch, outcome="cancelled", detail="Reaped before it had an outcome.")
+    seconds = (reaping.at - launch.requested_at).total_seconds() if reaping.was_running else None
+    return replace(launch, settled_at=reaping.at, billed_seconds=seconds)
 
 
 def _stored(report: Report) -> StoredReport:
@@ -32,7 +57,7 @@ def _stored(report: Report) -> StoredReport:
         suite=report.suite,
         checked_at=report.checked_at,
         status=report.status,
-        driver_version=report.driver_version,
+        versions=report.versions,
         results=tuple(replace(result, measurements=()) for result in report.results),
     )
 
@@ -40,7 +65,13 @@ def _stored(report: Report) -> StoredReport:
 def _measurements(report: Report) -> list[StoredMeasurement]:
     return [
         StoredMeasurement(
-            report.id, report.host_id, report.checked_at, m.metric, m.gpu, float(m.value)
+            report.id,
+            report.host_id,
+            report.checked_at,
+            result.check,
+            m.metric,
+            m.gpu,
+            float(m.value),
         )
         for result in report.results
         for m in result.measurements

@@ -47,8 +47,8 @@ class Recorder:
     """Stores results in the background, so that a busy database never holds up a deletion."""
 
     def __init__(self, home: Home, clock: Clock, linger_seconds: float = 0) -> None:
-        # Why some results wait in the spool, if any do.
-        self.spooled_because: str | None = None
+        # Why some results did not reach the database, if any did not.
+        self.trouble: str | None = None
         self._home, self._clock, self._linger_seconds = home, clock, linger_seconds
         self._batch: Batch | None = None
         self._added, self._closing = asyncio.Event(), asyncio.Event()
@@ -90,13 +90,23 @@ class Recorder:
             self._added.clear()
             batch, self._batch = self._batch, None
             if batch:
-                await asyncio.to_thread(self._save, batch)
+                trouble = await asyncio.to_thread(save, self._home, batch, self._clock())
+                self.trouble = trouble or self.trouble
 
-    def _save(self, batch: Batch) -> None:
+
+def save(home: Home, batch: Batch, now: datetime) -> str | None:
+    """Never raises, so that results are shown whatever happens. Returns what the user must know."""
+    try:
+        with changing(home, now) as db:
+            intake.take_in(db, batch)
+    except Exception as error:
+        cause = str(error) if isinstance(error, HostbenchError) else f"{error!r}."
         try:
-            with changing(self._home, self._clock()) as db:
-                intake.take_in(db, batch)
-            self.spooled_because = None
-        except Exception as error:
-            spool.put(self._home, batch)
-            self.spooled_because = str(error) if isinstance(error, HostbenchError) else repr(error)
+            spool.put(home, batch)
+        except HostbenchError as second:
+            return f"{cause} {second} These results are NOT STORED, and quarantine nothing."
+        return (
+            f"{cause} The results are safe in the home's spool folder. The next command that "
+            "writes takes them in; until then they are not on the quarantine list."
+        )
+    return None

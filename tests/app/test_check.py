@@ -1,5 +1,6 @@
 """`check`, `hosts` and `quarantine`, as an operator uses them."""
 
+import os
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ BAD_GPU = smi.report({4: smi.REMAP_FAILURE})
 
 @pytest.fixture
 def node(cli, machine):
+    cli.configure("[checks]\ngrace_seconds = 0\n")
     assert cli("hosts", "add", "node", "--via", "local", "--type", "aws/p5.48xlarge").status == 0
     return machine
 
@@ -90,13 +92,65 @@ def test_a_driver_fault_spares_the_gpu_and_an_application_fault_the_host(cli, no
     assert (cli("check", "node").status, cli.quarantined_ids()) == (1, {"node"})
 
 
-def test_a_slowdown_must_be_seen_twice(cli, node):
+def test_a_slowdown_must_be_seen_in_two_tries_and_then_in_two_checks(cli, node):
     slow = smi.report({1: {f"{smi.REASONS}hw_slowdown": "Active"}})
     node.prints_in_turn("nvidia-smi", slow, smi.report())
     assert cli("check", "node").status == 0
     node.gpus(slow)
+    assert (cli("check", "node").status, state(cli)) == (0, "suspect")
     assert cli("check", "node").status == 1
     assert cli("quarantine", "list", "--json").json["entries"][0]["severity"] == "degraded"
+
+
+@pytest.mark.parametrize("fault", ["xid", "ecc"])
+def test_what_was_forgiven_is_not_counted_again_but_what_is_new_is(cli, node, fault):
+    def happen(times):
+        if fault == "xid":
+            node.kernel_log(CLEAN_LOG + xid_line(2, 79) * times)
+        else:
+            node.gpus(smi.report({2: {"ecc_errors/volatile/dram_uncorrectable": str(times)}}))
+        return cli("check", "node").status
+
+    assert [happen(0), happen(1), happen(1)] == [0, 1, 1]
+    cli("quarantine", "release", "node", "--force", "--reason", "Looked into.")
+    assert [happen(1), happen(2)] == [0, 1]
+    assert cli("rank", "--json").json["rows"][0]["mtbf_gpu_hours"]["n"] == 2
+
+
+def test_the_xid_policy_can_be_overridden(cli, node, tmp_path):
+    (log := tmp_path / "log").write_text(CLEAN_LOG + xid_line(2, 94))
+    node.kernel_log(log.read_text())
+    cli.configure('[checks.xid]\n94 = { status = "fail" }\n')
+    assert (cli("check", "node").status, cli("inspect", log).status) == (1, 1)
+
+
+def test_versions_and_readings_are_kept(cli, node):
+    node.prints("ofed_info", "MLNX_OFED_LINUX-24.10-1.1.4.0:\n")
+    (node.folder / "libnccl.so.2.27.3").touch()
+    cli("check", "node")
+    shown = cli("hosts", "show", "node", "--json").json
+    wanted = {
+        "driver": "575.57.08",
+        "ofed": "MLNX_OFED_LINUX-24.10-1.1.4.0",
+        "nccl": "2.27.3",
+        "kernel": os.uname().release,
+    }
+    assert shown["versions"].items() >= wanted.items()
+    readings = {
+        m["metric"]: m["value"]
+        for r in shown["results"]
+        for m in r["measurements"]
+        if m["gpu"] == 7
+    }
+    assert (
+        readings.items()
+        >= {
+            "power_w": 71.5,
+            "temperature_c": 35,
+            "memory_used_bytes": 2**20,
+            "utilization_percent": 0,
+        }.items()
+    )
 
 
 def test_a_hung_nvidia_smi_fails_the_host(cli, node):
@@ -140,6 +194,7 @@ def test_results_wait_in_the_spool_while_a_shell_holds_the_database(cli, node):
         assert cli("quarantine", "check", "node").status == 0
         ran = cli("check", "node")
     assert (ran.status, "spool" in ran.err) == (1, True)
+    assert "spool" in cli("quarantine", "check", "node").err
     cli("reap")
     assert cli.quarantined_ids() == {"node", smi.uuid(4)}
     assert not any(cli.home.spool.iterdir())
@@ -179,6 +234,8 @@ def test_names_and_tool_output_stay_text(cli, machine):
         (["hosts", "add", "N/A", "--via", "local"], ["cannot name a host"]),
         (["hosts", "add", "a\nb", "--via", "local"], ["cannot name a host"]),
         (["quarantine", "add", "node", "--reason", " "], ["--reason"]),
+        (["quarantine", "check", ""], ["empty"]),
+        (["hosts", "show", "caf\udce9"], ["UTF-8"]),
     ],
 )
 def test_bad_input(cli, node, arguments, words):

@@ -10,7 +10,7 @@ import pytest
 from hostbench_fleet.launching import teardown
 from hostbench_fleet.store import database
 from hostbench_fleet.store.rows import Launch
-from support import needs, smi
+from support import gpu_libraries, needs, smi
 from support.cli import finish
 from support.fake_ec2 import LOSE_REPLY, Refusal
 from support.sshd import new_key
@@ -202,6 +202,46 @@ def test_reap_spares_a_live_launch_and_strangers_and_takes_a_killed_one(cli, aws
     assert len(cli("reap", "--json").json["deleted"]) == 1
     assert aws.alive == strangers
     assert [(each.outcome, bool(each.settled_at)) for each in stored(cli)] == [("cancelled", True)]
+
+
+@pytest.mark.parametrize("code", ["RequestLimitExceeded", "InvalidInstanceID.NotFound"])
+def test_a_list_that_skips_an_instance_does_not_pass_for_its_deletion(cli, aws, code):
+    def hide_once(action):
+        if action == "TerminateInstances" and aws.trouble[action]:
+            next(iter(aws.instances.values())).coming = [None] * 3
+
+    aws.trouble["TerminateInstances"], aws.on_call = [Refusal(code)], hide_once
+    assert (cli(*LAUNCH).status, aws.alive) == (0, [])
+
+
+def test_a_console_that_we_may_not_read_is_our_error_even_on_proven_settings(cli, aws):
+    minutes = (only_launch(cli(*LAUNCH))["boot_seconds"] + 3) / 60
+    aws.trouble["GetConsoleOutput"] = [Refusal("UnauthorizedOperation", 403)] * 99
+    assert only_launch(cli(*LAUNCH, "--max-minutes", minutes))["outcome"] == "our_error"
+
+
+def test_reap_needs_no_database(cli, aws):
+    cli(*LAUNCH)
+    orphan = aws.add({**next(iter(aws.instances.values())).tags, "hostbench-expires": "1"})
+    cli.home.database.write_text("damaged" * 999)
+    ran = cli("reap", "--json")
+    assert (ran.status, ran.json["deleted"], aws.alive) == (3, [orphan.id], [])
+
+
+def test_an_account_that_holds_nothing_raises_no_alarm_when_it_cannot_be_listed(cli, aws):
+    cli(*LAUNCH)
+    aws.trouble["DescribeInstances"] = [Refusal("AuthFailure", 401)]
+    ran = cli("reap")
+    assert (ran.status, "Cannot list" in ran.err) == (0, True)
+
+
+def test_later_suites_get_the_grant_and_do_not_decide_the_boot(cli, aws, tools, cublas_library):
+    gpu_libraries.install_cublas(tools.folder, cublas_library)
+    gpu_libraries.wrong_gemm(tools.folder, 2)
+    cli.configure(cli.home.config_file.read_text() + "[checks]\nbench_seconds = 0.1\n")
+    ran = cli(*LAUNCH, "--suite", "boot,bench")
+    assert (ran.status, only_launch(ran)["outcome"], aws.alive) == (1, "ok", [])
+    assert smi.uuid(2) in cli.quarantined_ids()
 
 
 def test_reap_works_from_tags_alone(cli, aws):

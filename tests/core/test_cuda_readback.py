@@ -2,24 +2,25 @@
 
 import asyncio
 import ctypes.util
-from dataclasses import replace
 
 import pytest
 
-from hostbench import suites
 from hostbench.checks import cuda_readback
-from hostbench.checks.base import Expected, Observation
+from hostbench.examination import judge_all, request_for
+from hostbench.observation import Expected, Observation
+from hostbench.policy import Policy
 from hostbench_providers.transports.base import probe
 from hostbench_providers.transports.local import LocalTransport
 from support import smi
 
 
-def judged(suspects=(), seconds=20):
-    expected = Expected(suspect_uuids=suspects)
-    commands = suites.commands_of([cuda_readback.CHECK], expected)
-    timed = [replace(each, deadline_seconds=seconds) for each in commands]
-    seen = Observation(asyncio.run(probe(LocalTransport(), timed)), expected)
-    return suites.judge_all([cuda_readback.CHECK], seen)[0]
+def judged(memory=None, seconds=20):
+    memory = {} if memory is None else memory
+    expected = Expected(policy=Policy(deadline_seconds=seconds), memory=memory)
+    evidence = asyncio.run(probe(LocalTransport(), request_for([cuda_readback.CHECK], expected)))
+    found = judge_all([cuda_readback.CHECK], Observation(evidence, expected))
+    memory.update(found.memory)
+    return found.results[0]
 
 
 def test_it_touches_one_gpu_chosen_at_random_and_says_which(machine):
@@ -36,9 +37,18 @@ def test_one_wrong_bit_fails_that_gpu_without_a_second_chance(machine):
     assert (finding.gpus, finding.gpu_uuids) == ((used,), (smi.uuid(used),))
 
 
-def test_a_suspect_is_tested_and_not_its_neighbours(machine):
+def test_every_gpu_that_failed_is_tested_until_it_passes(machine):
+    memory = {"cuda_readback_suspects": [smi.uuid(3), smi.uuid(6)]}
     machine.cuda_fault("corrupt 6")
-    assert [judged((smi.uuid(6),)).status for _ in range(3)] == ["fail"] * 3
+    assert [judged(memory).status for _ in range(4)] == ["fail"] * 4
+    machine.cuda_fault("none 0")
+    assert (judged(memory).status, set(machine.cuda_used())) == ("pass", {3, 6})
+    assert memory["cuda_readback_suspects"] == []
+
+
+def test_an_uncorrectable_error_gets_no_second_try(machine):
+    machine.cuda_fault("context 214")
+    assert (judged().status, len(machine.cuda_used())) == ("fail", 1)
 
 
 def test_a_gpu_in_use_is_left_alone(machine):

@@ -3,13 +3,16 @@ import pytest
 from hostbench import suites
 from hostbench.catalogue import find_type
 from hostbench.checks import gpu_driver
-from hostbench.checks.base import Expected
+from hostbench.examination import judge_all
+from hostbench.observation import Expected
+from hostbench.policy import Policy
 from hostbench.probe.command import Evidence
 from hostbench.records import GpuId, combine
 from hostbench.tools import nvidia_smi
 from support import smi
 from support.records import observation
 
+GPU_CHECKS = ("gpu_driver", "gpu_inventory", "gpu_memory", "gpu_clocks", "gpu_temperature")
 NO_TYPE = Expected()
 NOT_LOADED = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n"
 ON_THE_BUS = "/sys/bus/pci/devices/0:1/class\t0x030200\n/sys/bus/pci/devices/0:1/vendor\t0x10de\n"
@@ -22,7 +25,7 @@ ABSOLUTE_LIMITS = {
 
 def judged(output, expected=None, **others):
     seen = observation(expected, nvidia_smi=output, **others)
-    results = suites.judge_all(suites.NVIDIA_SMI_CHECKS, seen)
+    results = judge_all(suites.named(GPU_CHECKS, Policy()), seen).results
     findings = [f for result in results for f in result.findings if f.code != "not_checked"]
     return combine(result.status for result in results), findings
 
@@ -112,6 +115,18 @@ def test_a_placeholder_uuid_blames_no_gpu():
 def test_a_missing_gpu_is_the_hosts_fault():
     status, (finding,) = judged(smi.report(gpus=range(7)))
     assert (status, finding.cause, finding.host_wide) == ("fail", "hardware", True)
+
+
+def test_a_gpu_on_the_bus_that_is_not_listed_is_noticed_without_a_type():
+    bus = "".join(ON_THE_BUS.replace("0:1", f"0:{gpu}") for gpu in range(8))
+    status, (finding,) = judged(smi.report(gpus=range(7)), NO_TYPE, pci_bus=bus)
+    assert (status, finding.code) == ("warn", "gpus_not_listed")
+
+
+def test_a_slowdown_must_show_on_the_same_gpu_in_both_tries():
+    one, other = (smi.report({gpu: {f"{smi.REASONS}hw_slowdown": "Active"}}) for gpu in (1, 5))
+    assert judged(ended(first_stdout=one, stdout=other, tries=2))[0] == "warn"
+    assert judged(ended(first_stdout=other, stdout=other, tries=2))[0] == "fail"
 
 
 def test_a_vanished_gpu_is_named_from_the_last_inventory():

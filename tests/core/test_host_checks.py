@@ -6,9 +6,11 @@ import pytest
 from hostbench import checks, suites
 from hostbench.catalogue import find_type
 from hostbench.checks import cloud_init, systemd, xid
-from hostbench.checks.base import Expected, finding
+from hostbench.checks.base import Check, finding
+from hostbench.observation import Expected
 from hostbench.probe.command import Evidence
-from support import smi
+from hostbench.verdict import result_of
+from support import records, smi
 from support.records import observation
 from support.standins import CLEAN_LOG, xid_line
 
@@ -19,7 +21,7 @@ SXID = "[ 9.000001] nvidia-nvswitch1: SXid (PCI:0000:86:00.0): {}\n"
 
 
 def judged(module, expected=None, **outputs):
-    return suites.judge_all([module.CHECK], observation(expected, **outputs))[0]
+    return records.judged(module.CHECK, expected, **outputs)
 
 
 def ended(**fields):
@@ -150,9 +152,12 @@ def test_only_a_log_that_was_read_can_pass(journal, ring_buffer, status):
 
 
 def test_every_check_is_in_a_suite():
-    names = (each.name for each in pkgutil.iter_modules(checks.__path__) if each.name != "base")
-    written = {importlib.import_module(f"hostbench.checks.{name}").CHECK for name in names}
-    assert written == {check for suite in suites.SUITES.values() for check in suite}
+    names = (each.name for each in pkgutil.iter_modules(checks.__path__))
+    modules = (importlib.import_module(f"hostbench.checks.{name}") for name in names)
+    written = {
+        each for module in modules for each in vars(module).values() if isinstance(each, Check)
+    }
+    assert written == {check for suite in suites.BUILT_IN.values() for check in suite}
 
 
 def test_a_judge_that_crashes_keeps_its_failure_and_one_that_says_nothing_does_not_pass():
@@ -160,6 +165,6 @@ def test_a_judge_that_crashes_keeps_its_failure_and_one_that_says_nothing_does_n
         yield finding("broken", "fail", "hardware", "It is broken.", "replace")
         raise KeyError
 
-    crashed = suites.result_of("test", crashes, observation())
+    crashed = result_of("test", crashes, observation())
     assert [each.status for each in crashed.findings] == ["fail", "error"]
-    assert suites.result_of("test", lambda seen: iter(()), observation()).status == "skipped"
+    assert result_of("test", lambda seen: iter(()), observation()).status == "skipped"

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hostbench import text
-from hostbench.checks.base import Expected
 from hostbench.inspection import inspect
+from hostbench.observation import Expected
 from support import smi
 from support.standins import CLEAN_LOG, xid_line
 
@@ -44,8 +44,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(form, clean):
         (b"", "empty"),
         (b" \n\n", "empty"),
         (bytes(range(256)) * 9, "binary"),
-        (b"Dear colleague,\nthe GPUs are fine.\n", "neither"),
-        (b"2026-01-05T10:00:00Z INFO trainer started\n" * 5, "neither"),
+        (b"Dear colleague,\nthe GPUs are fine.\n", "any tool"),
+        (b"2026-01-05T10:00:00Z INFO trainer started\n" * 5, "any tool"),
+        (b"please grep for NVRM: lines\n", "any tool"),
+        (CLEAN_LOG + "[ 20.000000] NVRM: Xid (PCI:0000:3a:00): ", "cut short"),
         (b"Jan  5 10:00:00 box cron[7]: a job ran\n", "no kernel messages"),
         (gzip.compress(BAD_LOG.encode())[:-12], "gzip"),
         (smi.report() * 2, "found 2"),
@@ -61,6 +63,13 @@ def test_what_cannot_be_judged_is_an_error_with_its_reason(data, reason):
     result = read(data)
     assert result.status == "error"
     assert reason in result.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "parts", [(smi.report(), BAD_LOG), (BAD_LOG, smi.report()), (CLEAN_LOG * 99, BAD_XML)]
+)
+def test_a_failure_anywhere_in_a_pasted_ticket_counts(parts):
+    assert read("".join(parts)).status == "fail"
 
 
 def test_entities_are_never_expanded():

@@ -3,6 +3,7 @@ import asyncio
 import os
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,9 +12,11 @@ import hostbench
 from hostbench.errors import Unreadable
 from hostbench.probe import runner, wire
 from hostbench.probe.command import Command
+from hostbench.tools import kernel_log
 from hostbench_providers.transports.base import probe
 from hostbench_providers.transports.local import LocalTransport
 from support import needs
+from support.standins import xid_line
 
 
 def shell(script, name="it", **options):
@@ -21,12 +24,7 @@ def shell(script, name="it", **options):
 
 
 def run(*commands):
-    return asyncio.run(probe(LocalTransport(), commands))
-
-
-def is_running(pid):
-    stat = Path(f"/proc/{pid}/stat")
-    return stat.exists() and ") Z " not in stat.read_text()
+    return asyncio.run(probe(LocalTransport(), wire.Request(commands)))
 
 
 def test_it_returns_output_and_exit_status():
@@ -57,16 +55,16 @@ def test_a_deadline_kills_the_whole_group_and_keeps_what_was_printed():
         shell("trap '' TERM; sleep 600 & echo $!; wait", deadline_seconds=0.5), shell("true", "b")
     )
     assert (found["it"].ending, found["b"].succeeded) == ("timed_out", True)
-    needs.wait_for(lambda: not is_running(int(found["it"].stdout)))
+    needs.wait_for(lambda: not needs.is_running(int(found["it"].stdout)))
 
 
 def test_it_returns_when_a_child_cannot_be_killed():
     # Signals do nothing here, as they do nothing to a process stuck in the driver.
-    program = wire.encode_request([shell("echo $$; exec sleep 600", deadline_seconds=0.5)])
-    deaf = program.replace(b"\nmain(", b"\nos.killpg = lambda *_: None\nmain(")
+    program = wire.Request([shell("echo $$; exec sleep 600", deadline_seconds=0.5)]).program()
+    deaf = b"import os; os.killpg = lambda *_: None\n" + program
     completed = asyncio.run(asyncio.wait_for(LocalTransport().run_python(deaf), 60))
     evidence = wire.decode_reply(completed.stdout)["it"]
-    survived = is_running(int(evidence.stdout))
+    survived = needs.is_running(int(evidence.stdout))
     os.kill(int(evidence.stdout), signal.SIGKILL)
     assert (evidence.ending, survived) == ("timed_out", True)
 
@@ -93,6 +91,28 @@ def test_output_over_the_limit_is_marked():
 def test_a_filter_keeps_matches_and_the_last_line():
     evidence = run(shell("seq 100000", keep_lines="^7777$|^12$"))["it"]
     assert evidence.stdout == "12\n7777\n100000\n"
+
+
+def test_a_storm_is_folded_and_hides_nothing_after_it():
+    storm = "yes '[1.000000] NVRM: Xid (PCI:0000:1a:00): 13, x' | head -n 200000"
+    command = replace(
+        kernel_log.RING_BUFFER,
+        argv=("sh", "-c", f"{storm}; echo '{xid_line(1, 79)}'"),
+        max_bytes=9000,
+    )
+    evidence = run(command)[command.name]
+    events = kernel_log.parse([evidence.whole_stdout()]).events
+    assert [(each.code, each.count) for each in events] == [(13, 200_000), (79, 1)]
+
+
+def test_a_prefix_wraps_a_tool_and_its_failure_is_not_the_tools():
+    found = run(
+        Command("wrapped", ("printenv", "WRAPPED"), prefix=("env", "WRAPPED=yes")),
+        Command("absent", ("no-such-program",), prefix=("env",)),
+        Command("no_wrapper", ("true",), prefix=("no-such-wrapper",)),
+    )
+    assert found["wrapped"].stdout == "yes\n"
+    assert (found["absent"].ending, found["no_wrapper"].ending) == ("missing", "not_started")
 
 
 def test_second_tries(tmp_path):

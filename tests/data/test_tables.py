@@ -6,9 +6,9 @@ import pytest
 
 from hostbench import catalogue
 from hostbench.checks.base import NEXT_STEPS
+from hostbench.fault_codes import expand_codes
 from hostbench.records import Cause
 from hostbench.tables import read_table
-from hostbench.xid_policy import expand_codes
 from support import needs
 
 
@@ -29,12 +29,12 @@ def test_no_id_or_name_belongs_to_two_models():
     assert max(marks.values()) == 1
 
 
-@pytest.mark.parametrize("table", ["xids", "sxids"])
+@pytest.mark.parametrize("table", ["xids", "sxids", "dcgm_errors"])
 def test_each_code_has_one_well_formed_rule(table):
     rows = read_table(table)
     assert max(Counter(code for row in rows for code in expand_codes(row["codes"])).values()) == 1
     for row in rows:
-        assert row["status"] in ("pass", "warn", "fail")
+        assert row["status"] in ("pass", "warn", "fail", "error")
         assert row["cause"] in get_args(Cause)
         assert row["action"] in NEXT_STEPS
         assert (row["status"], row["cause"]) != ("fail", "application")

@@ -3,6 +3,7 @@ import pytest
 from hostbench.errors import BadInput
 from hostbench_fleet.config import load_config
 
+CUSTOM = '[checks.custom.mine]\ncommand = ["true"]\nsuites = ["passive"]\n'
 GOOD = '[clouds.prod]\nprovider = "aws"\nregion = "eu-west-1" # café\n[ssh]\nport = 2222\n'
 
 
@@ -31,10 +32,21 @@ def test_a_file_saved_on_windows_reads_the_same(home, encoding):
         ('[clouds]\nregion = "a"', "clouds.region should be a table"),
         ('[clouds.prod]\nregion = "a"', "set provider under [clouds.prod]"),
         ("[checks]\ndeadline_seconds = nan", "checks.deadline_seconds"),
+        ('[checks]\nskip = ["nvlinks"]', "Did you mean nvlink?"),
+        ('[checks.xid]\n94 = { status = "bad" }', "checks.xid.94.status"),
+        ('[checks.xid]\n94 = { stats = "fail" }', "Did you mean status?"),
+        ('[checks.tools.dcgm]\nprefix = ["env"]', "Did you mean dcgmi?"),
+        ('[checks.suites]\nboot = ["xid"]', "built in"),
+        ('[checks.suites]\nmine = ["xids"]', "Did you mean xid?"),
+        (CUSTOM.replace(".mine", ".xid"), "name is taken"),
+        (CUSTOM.replace("passive", "pasive"), "no suite pasive"),
+        (CUSTOM + 'read = "patterns"', "pass_pattern"),
+        (CUSTOM + 'read = "patterns"\npass_pattern = "("', "not a regular expression"),
+        (CUSTOM + 'metrics = { speed = "x" }', "needs a group"),
         ("a = " + "[" * 5000, "nests too deeply"),
         ("#" * 2**21, "1 MiB"),
     ],
-    ids=range(11),
+    ids=lambda value: value[:40],
 )
 def test_a_mistake_is_named(home, content, words):
     with pytest.raises(BadInput) as raised:

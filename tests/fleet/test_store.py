@@ -133,6 +133,27 @@ def test_the_storage_version_is_pinned_and_no_extension_is_fetched(home):
     assert (tags["v"], setting["v"]) == ("v1.5.0+", False)
 
 
+def test_a_lost_database_never_empties_the_list_and_an_older_one_never_turns_it_back(home):
+    store(home, hosts=[host("a")])
+    older = home.database.read_bytes()
+    store(home, reports=[report("a", 0, nvidia_smi=smi.report({1: smi.REMAP_FAILURE}))])
+    before = published(home)
+    home.database.unlink()
+    with pytest.raises(CouldNotTell, match="is missing"):
+        store(home)
+    assert published(home) == before
+    home.database.write_bytes(older)
+    store(home)
+    assert published(home)["generation"] > before["generation"]
+
+
+def test_results_that_can_go_nowhere_are_reported_and_not_raised(home):
+    home.path.mkdir()
+    home.database.write_text("damaged" * 999)
+    home.spool.write_text("not a folder")
+    assert "NOT STORED" in ledger.save(home, Batch("b"), at(0))
+
+
 def test_the_spool_is_taken_in_once_and_a_damaged_file_set_aside(home):
     batch = Batch("b", [host("a")], [report("a", 0, nvidia_smi=smi.report({1: smi.REMAP_FAILURE}))])
     for _ in range(2):

@@ -58,9 +58,8 @@ def test_lists_are_read_to_their_last_page(ec2):
     assert [each.id for each in asyncio.run(connect(ec2.url).instances("home", "mine"))] == made
 
 
-def test_terminating_what_does_not_exist_succeeds(ec2):
-    asyncio.run(connect(ec2.url).terminate("i-none"))
-    assert ec2.calls == ["TerminateInstances"]
+def test_terminating_what_does_not_exist_says_so(ec2):
+    assert asyncio.run(connect(ec2.url).terminate("i-none")) is False
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 from hostbench.errors import BadInput
 from hostbench.probe.command import Command
+from hostbench.probe.wire import Request
 from hostbench_providers.transports.base import Misconfigured, Refused, Unreachable, probe
 from hostbench_providers.transports.host_keys import KnownHosts, keys_on_console
 from hostbench_providers.transports.ssh import SshTransport
@@ -40,7 +41,7 @@ def jump(tmp_path, dot_ssh, sshd):
 
 def reach(via, host_keys=None):
     transport = SshTransport(parse_via(via), host_keys or KnownHosts())
-    return asyncio.run(probe(transport, [WHERE]))["where"].stdout.strip()
+    return asyncio.run(probe(transport, Request([WHERE])))["where"].stdout.strip()
 
 
 def append(path, text):

@@ -3,6 +3,7 @@ import pytest
 from hostbench_fleet.home import Home
 from support.cli import Cli
 from support.fake_ec2 import FakeEc2
+from support.gpu_libraries import build_cublas
 from support.sshd import Sshd
 from support.standins import StandIns, build_library
 
@@ -20,6 +21,11 @@ def cli(home, capsys):
 @pytest.fixture(scope="session")
 def cuda_library(tmp_path_factory):
     return build_library(tmp_path_factory.mktemp("cuda"))
+
+
+@pytest.fixture(scope="session")
+def cublas_library(tmp_path_factory):
+    return build_cublas(tmp_path_factory.mktemp("cublas"))
 
 
 @pytest.fixture

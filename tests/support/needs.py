@@ -38,6 +38,21 @@ def is_listening(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
+def is_running(pid):
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
+
+
+def python_3_9():
+    if path := os.environ.get("HOSTBENCH_TEST_PYTHON39"):
+        return path
+    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+        "needs HOSTBENCH_TEST_PYTHON39"
+    )
+
+
 def wait_for(condition, seconds=60):
     until = time.monotonic() + seconds
     while not condition():

@@ -1,17 +1,21 @@
 """History written straight to the ledger, for tests of what comes after a check."""
 
+import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from hostbench import suites
 from hostbench.catalogue import find_type
-from hostbench.checks.base import Expected, Observation
+from hostbench.examination import judge_all
 from hostbench.ids import new_id
+from hostbench.observation import Expected, Observation
 from hostbench.probe.command import Evidence
 from hostbench_fleet import intake, ledger
-from hostbench_fleet.store.batch import Batch, Report
-from hostbench_fleet.store.rows import Host, InventoryGpu, Launch
+from hostbench_fleet.examine import report_of
+from hostbench_fleet.store.batch import Batch
+from hostbench_fleet.store.rows import Host, Launch
 from hostbench_providers.clouds.base import CloudSettings
+from support import outputs as outputs_of_tools
 from support import smi
 from support.standins import CLEAN_LOG
 
@@ -31,6 +35,7 @@ def host(name, type_text=P5, **fields):
 def observation(expected=None, **outputs):
     """A healthy host, but for `outputs`: text or `Evidence` by command name."""
     healthy = {
+        "host_facts": outputs_of_tools.host_facts(),
         "nvidia_smi": smi.report(),
         "systemd": "",
         "cloud_init": "status: done\n",
@@ -44,12 +49,27 @@ def observation(expected=None, **outputs):
     return Observation(evidence, expected or Expected(find_type(P5)))
 
 
+def judged(check, expected=None, **outputs):
+    return judge_all([check], observation(expected, **outputs)).results[0]
+
+
+class Watched:
+    """One check of one host, over and over, with what it remembers."""
+
+    def __init__(self, check, **known):
+        self.check, self.known, self.memory = check, known, {}
+
+    def __call__(self, **outputs):
+        expected = Expected(**{"will_recheck": True, **self.known}, memory=self.memory)
+        found = judge_all([self.check], observation(expected, **outputs))
+        self.memory = json.loads(json.dumps({**self.memory, **found.memory}))
+        return found.results[0]
+
+
 def report(host_id, hours, **outputs):
     seen = observation(**outputs)
-    results = suites.judge_all(suites.checks_of("passive"), seen)
-    gpus = tuple(InventoryGpu(gpu.id, gpu.name, gpu.serial) for gpu in seen.listed_gpus)
-    evidence = tuple(seen.evidence.values())
-    return Report(new_id(at(hours)), host_id, "passive", at(hours), results, evidence, gpus)
+    light = [check for check in suites.BUILT_IN["boot"] if check.name != "cuda_readback"]
+    return report_of(new_id(at(hours)), host_id, "light", at(hours), light, seen)
 
 
 def launches(type_text, hours=0, **counts):

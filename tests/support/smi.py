@@ -3,6 +3,7 @@
 from xml.sax.saxutils import escape
 
 REASONS = "clocks_event_reasons/clocks_event_reason_"
+LINK = "pci/pci_gpu_link_info/"
 HEALTHY = {
     "product_name": "NVIDIA H100 80GB HBM3",
     "mig_mode/current_mig": "Disabled",
@@ -33,6 +34,18 @@ HEALTHY = {
     "temperature/gpu_temp_max_gpu_tlimit_threshold": "0 C",
     "temperature/memory_temp": "41 C",
     "fabric/state": "Completed",
+    "fabric/status": "Success",
+    "fb_memory_usage/total": "81559 MiB",
+    "fb_memory_usage/used": "1 MiB",
+    "utilization/gpu_util": "0 %",
+    "gpu_power_readings/average_power_draw": "71.50 W",
+    "gpu_power_readings/current_power_limit": "700.00 W",
+    "gpu_power_readings/default_power_limit": "700.00 W",
+    "clocks/sm_clock": "1980 MHz",
+    "pci/replay_counter": "0",
+    f"{LINK}pcie_gen/max_link_gen": "5",
+    f"{LINK}pcie_gen/current_link_gen": "5",
+    f"{LINK}link_widths/current_link_width": "16x",
     "supported_clocks/supported_mem_clock/value": "2619 MHz",
 }
 REMAP_FAILURE = {"remapped_rows/remapped_row_failure": "Yes"}

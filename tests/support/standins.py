@@ -6,13 +6,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from support import needs, smi
+from support import needs, outputs, smi
 
 CLEAN_LOG = (
     "[    0.000000] Linux version 6.8.0-1021-aws\n"
     "[    7.203311] NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  575.57.08\n"
     "[   11.950027] ena 0000:00:05.0 ens5: link is up\n"
 )
+_IN_TURN = 'if [ -f "$0.first" ]; then cat "$0.first"; rm "$0.first"; else cat "$0.out"; fi'
 _CUDA_HEADERS = Path("/usr/local/cuda/include")
 
 
@@ -45,7 +46,12 @@ class StandIns:
     def environment(self):
         folder = str(self.folder)
         path = f"{folder}:{os.environ['PATH']}"
-        return {"PATH": path, "LD_LIBRARY_PATH": folder, "STANDIN_DIR": folder}
+        return {
+            "PATH": path,
+            "LD_LIBRARY_PATH": folder,
+            "STANDIN_DIR": folder,
+            "HOSTBENCH_LOCK_FILE": f"{folder}/lock",
+        }
 
     def script(self, name, body):
         (self.folder / name).write_text(f"#!/bin/sh\n{body}\n")
@@ -56,14 +62,25 @@ class StandIns:
         self.script(name, f'cat "$0.out"; exit {exit_code}')
 
     def prints_in_turn(self, name, first, then):
-        self.prints(name, then)
+        if name == "nvidia-smi":
+            self.gpus(then)
+        else:
+            self.prints(name, then)
+            self.script(name, _IN_TURN)
         (self.folder / f"{name}.first").write_text(first)
-        self.script(
-            name, 'if [ -f "$0.first" ]; then cat "$0.first"; rm "$0.first"; else cat "$0.out"; fi'
-        )
 
     def gpus(self, xml):
         self.prints("nvidia-smi", xml)
+        count = xml.count("<gpu id=")
+        for subcommand, text in (
+            ("nvlink", outputs.nvlink(count=count)),
+            ("topo", outputs.topology(count=count)),
+        ):
+            (self.folder / f"nvidia-smi.{subcommand}").write_text(text)
+        self.script(
+            "nvidia-smi",
+            f'case $1 in nvlink|topo) cat "$0.$1";; -q) {_IN_TURN};; *) cat "$0.query";; esac',
+        )
         (self.folder / "cuda_uuids").write_text("\n".join(re.findall(r"<uuid>(.*?)<", xml)))
 
     def kernel_log(self, text):

@@ -11,26 +11,34 @@ from hostbench_fleet import checking
     "--suite",
     default="passive",
     show_default=True,
-    help="passive does no GPU work; boot also writes to one idle GPU and reads it back.",
+    help="passive, boot, bench, active, deep or your own; several with commas between.",
+)
+@click.option(
+    "--exclusive",
+    is_flag=True,
+    help="Nobody else is using these hosts, so load may run. bench, active and deep need it.",
 )
 @json_option
-def command(hosts: tuple[str, ...], suite: str, as_json: bool) -> int:
+def command(hosts: tuple[str, ...], suite: str, exclusive: bool, as_json: bool) -> int:
     """Check enrolled hosts, store the results, and quarantine those that fail.
 
     With no HOST, check this machine and store nothing.
     """
     home = current_home()
     if hosts:
-        checked = checking.check_enrolled(home, hosts, suite)
+        checked = checking.check_enrolled(home, hosts, suite, exclusive=exclusive)
     else:
-        checked = checking.check_this_machine(home, suite)
+        checked = checking.check_this_machine(home, suite, exclusive=exclusive)
     reports = checked.reports
     if as_json:
-        listed = [{"host": n, "status": r.status, "results": r.results} for n, r in reports.items()]
+        listed = [
+            {"host": n, "status": r.status, "versions": r.versions, "results": r.results}
+            for n, r in reports.items()
+        ]
         print_json(False, hosts=listed)
     else:
         for name, report in reports.items():
-            held = hosts and report.status == "fail" and not checked.spooled_because
+            held = hosts and report.status == "fail" and not checked.store_trouble
             screen.say(
                 screen.text(name, "bold"),
                 ": ",
@@ -39,5 +47,13 @@ def command(hosts: tuple[str, ...], suite: str, as_json: bool) -> int:
             )
             # Among many hosts, only what needs attention.
             screen.results(each for each in report.results if len(reports) == 1 or each.findings)
-    screen.warn_if_spooled(checked.spooled_because)
+            if (
+                any(
+                    each.code == "deferred" for result in report.results for each in result.findings
+                )
+                and not exclusive
+            ):
+                screen.say("Drain the host, and give --exclusive, to run what was deferred.")
+            screen.measurements(report.results if len(reports) == 1 and exclusive else ())
+    screen.warn(checked.store_trouble)
     return exit_status(report.status for report in reports.values())

@@ -1,14 +1,16 @@
 """What commands share. Imports little, as quarantine look-ups pass through here."""
 
+import contextlib
 import dataclasses
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import IO, Any
 
 import click
 
+from hostbench.errors import BadInput
 from hostbench.times import rfc3339
 from hostbench_fleet.home import Home, find_home
 
@@ -34,6 +36,16 @@ def given_home() -> str | None:
 
 def current_home() -> Home:
     return find_home(given_home())
+
+
+@contextlib.contextmanager
+def opened(name: str) -> Iterator[IO[bytes]]:
+    """`-` is standard input."""
+    try:
+        with click.open_file(name, "rb") as stream:
+            yield stream
+    except OSError as error:
+        raise BadInput(f"Cannot read {name}: {error.strerror}.") from error
 
 
 def exit_status(statuses: Iterable[str]) -> int:

@@ -71,7 +71,7 @@ def show(name: str, raw: bool, as_json: bool) -> None:
     for each in detail.evidence if raw else ():
         ending = f"exit {each.exit_code}" if each.ending == "exited" else each.ending
         screen.say(f"\n$ {' '.join(each.argv) or each.name}  ({ending})", style="bold")
-        print(printable(each.output).strip())
+        print(printable(f"{each.output.strip()}\n{each.samples}").strip())
 
 
 def _last_check(view: HostView) -> str:
@@ -113,6 +113,7 @@ def _document(detail: HostDetail) -> dict[str, object]:
         **_summary(detail.view),
         "gpus": [{**vars(gpu.id), "name": gpu.name, "serial": gpu.serial} for gpu in gpus],
         "launch": detail.launch and launch_document(detail.launch, detail.phases),
+        "versions": detail.report.versions if detail.report else {},
         "results": detail.report.results if detail.report else [],
         "quarantines": [
             {key: getattr(row, key) for key in (*kept, "end_reason")} for row in detail.quarantines
@@ -153,6 +154,9 @@ def _show_history(detail: HostDetail) -> None:
         title = f"\nLatest check ({report.suite}, {figures.minute(report.checked_at)}): "
         screen.say(screen.text(title, "bold"), screen.status(report.status))
         screen.results(report.results)
+        screen.measurements(report.results)
+        if known := [f"{name} {version}" for name, version in report.versions.items() if version]:
+            screen.say(screen.text("Versions: ", "bold"), ", ".join(known))
     if detail.quarantines:
         screen.say("\nQuarantines", style="bold")
         screen.grid((figures.minute(row.since), _story(row)) for row in detail.quarantines)

@@ -1,14 +1,11 @@
-import sys
-from pathlib import Path
-
 import click
 
 from hostbench.catalogue import find_type
-from hostbench.checks.base import Expected
-from hostbench.errors import BadInput
 from hostbench.inspection import Inspection, inspect
+from hostbench.observation import Expected
+from hostbench.policy import Policy
 from hostbench_app.cli import screen
-from hostbench_app.cli.common import exit_status, json_option, print_json
+from hostbench_app.cli.common import current_home, exit_status, json_option, opened, print_json
 
 
 @click.command("inspect")
@@ -18,8 +15,12 @@ from hostbench_app.cli.common import exit_status, json_option, print_json
 )
 @json_option
 def command(files: tuple[str, ...], type_text: str | None, as_json: bool) -> int:
-    """Judge saved `nvidia-smi -q -x` output and kernel logs. - is standard input."""
-    expected = Expected(find_type(type_text) if type_text else None)
+    """Recognise and judge saved tool output. - is standard input.
+
+    It reads nvidia-smi (XML, CSV, nvlink, topo), kernel logs, DCGM, gpu-burn, nccl-tests,
+    nvbandwidth, ibstat, perftest, ethtool, fio and iperf3.
+    """
+    expected = Expected(find_type(type_text) if type_text else None, _policy())
     results = [(name, _inspect(name, expected)) for name in files]
     if as_json:
         print_json(False, results=[{"file": name, **vars(result)} for name, result in results])
@@ -29,14 +30,18 @@ def command(files: tuple[str, ...], type_text: str | None, as_json: bool) -> int
     return exit_status(result.status for _, result in results)
 
 
+def _policy() -> Policy:
+    home = current_home()
+    if not home.config_file.exists():
+        return Policy()
+    from hostbench_fleet.config import load_config  # Slow to import, and seldom needed.
+
+    return load_config(home).checks.policy
+
+
 def _inspect(name: str, expected: Expected) -> Inspection:
-    if name == "-":
-        return inspect(sys.stdin.buffer, expected)
-    try:
-        with Path(name).open("rb") as file:
-            return inspect(file, expected)
-    except OSError as error:
-        raise BadInput(f"Cannot read {name}: {error.strerror}.") from error
+    with opened(name) as stream:
+        return inspect(stream, expected)
 
 
 def _show(name: str, result: Inspection) -> None:
@@ -46,9 +51,12 @@ def _show(name: str, result: Inspection) -> None:
         (screen.text(fact, "dim"), _in_words(value)) for fact, value in result.facts.items()
     )
     screen.grid((screen.status(each.status), screen.explained(each)) for each in result.findings)
+    screen.grid([[result.summary]] if result.summary else [])
 
 
 def _in_words(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(str, value)) or "none"
-    return "unknown" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    return (
+        "unknown" if value is None else f"{value:,.10g}" if isinstance(value, float) else str(value)
+    )

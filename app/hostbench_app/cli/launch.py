@@ -9,9 +9,9 @@ from hostbench_app.cli import reap, screen
 from hostbench_app.cli.common import (
     COULD_NOT_TELL,
     FAILURE_FOUND,
-    FINE,
     FiniteRange,
     current_home,
+    exit_status,
     json_option,
     print_json,
 )
@@ -49,7 +49,12 @@ _EVENTS = {
     help="Delete each instance after this long, whatever its state.",
 )
 @click.option("--count", type=click.IntRange(min=1), default=1, metavar="N", help="Of each type.")
-@click.option("--suite", default="boot", show_default=True, help="The checks to run.")
+@click.option(
+    "--suite",
+    default="boot",
+    show_default=True,
+    help="boot always runs; bench, active and others run after it.",
+)
 @click.option("--cloud", metavar="NAME", help="Which [clouds.NAME] of the config to use.")
 @click.option("--region", help="In place of the config's.")
 @click.option("--zone", help="[default: the cloud's choice]")
@@ -73,7 +78,7 @@ def command(yes: bool, as_json: bool, **wish: Any) -> int:
         )
     else:
         _show_run(run)
-    screen.warn_if_spooled(run.spooled_because)
+    screen.warn(run.store_trouble)
     for result in run.results:
         if result.not_deleted:
             name = result.launch.instance_id or f"An instance of launch {result.launch.id}"
@@ -111,8 +116,13 @@ def _progress(launch: Launch, event: str) -> None:
 
 
 def _document(result: Result) -> dict[str, object]:
-    results = result.report.results if result.report else ()
-    return {**launch_document(result.launch, result.phases), "results": results}
+    results = [each for report in result.reports for each in report.results]
+    versions = result.reports[-1].versions if result.reports else {}
+    return {
+        **launch_document(result.launch, result.phases),
+        "versions": versions,
+        "results": results,
+    }
 
 
 def _show_run(run: Run) -> None:
@@ -125,10 +135,14 @@ def _show_run(run: Run) -> None:
             f", ready in {launch.boot_seconds:.0f} s" if launch.boot_seconds is not None else ""
         )
         screen.say(screen.text(name, "bold"), ": ", screen.status(launch.outcome), booted)
-        if result.report:
-            screen.results(each for each in result.report.results if each.findings)
-        elif launch.detail:
+        results = [each for report in result.reports for each in report.results]
+        screen.results(each for each in results if each.findings)
+        if launch.detail and launch.detail not in (
+            f.message for each in results for f in each.findings
+        ):
             screen.grid([[launch.detail]])
+        for report in result.reports[1:]:
+            screen.measurements(report.results)
     left = sum(bool(result.not_deleted) for result in run.results)
     end = f"{left} not confirmed deleted." if left else "Nothing is left running."
     screen.say(f"Spent about {figures.dollars(run.usd)}. {end}")
@@ -139,6 +153,8 @@ def _exit_status(run: Run) -> int:
     outcomes = {result.launch.outcome for result in run.results}
     if "cancelled" in outcomes or any(result.not_deleted for result in run.results):
         return COULD_NOT_TELL
-    if "boot_failed" in outcomes:
+    later = [report.status for result in run.results for report in result.reports[1:]]
+    if "boot_failed" in outcomes or "fail" in later:
         return FAILURE_FOUND
-    return FINE if outcomes == {"ok"} else COULD_NOT_TELL
+    cut_short = any(result.launch.detail for result in run.results)
+    return exit_status(later) if outcomes == {"ok"} and not cut_short else COULD_NOT_TELL

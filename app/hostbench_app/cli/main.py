@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import keyword
 import os
 import sys
 from typing import NoReturn
@@ -18,7 +19,9 @@ COMMANDS = {
     "launch": "Launch instances, time their boot, check them and delete them.",
     "reap": "Delete launched instances that nobody is looking after.",
     "check": "Check enrolled hosts, or this machine.",
-    "inspect": "Judge saved nvidia-smi XML and kernel logs.",
+    "inspect": "Judge saved tool output.",
+    "probe": "Build a checker that runs on a bare host.",
+    "import": "Take in the reports of that checker.",
     "hosts": "Enrol, list and show hosts.",
     "quarantine": "Read and change the list of bad hosts and GPUs.",
     "rank": "Rank instance types by price/performance or reliability.",
@@ -33,7 +36,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"hostbench_app.cli.{cmd_name}").command
+        module = cmd_name + "_" * keyword.iskeyword(cmd_name)
+        command: click.Command = importlib.import_module(f"hostbench_app.cli.{module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -56,6 +60,8 @@ def cli(context: click.Context, home: str | None) -> None:
 def run(arguments: list[str]) -> int:
     """Does what `cli.main` would, which exits 1 on Ctrl-C and on a closed pipe."""
     try:
+        if not all(map(_is_text, arguments)):
+            raise BadInput("An argument is not valid UTF-8.")
         with cli.make_context("hostbench", arguments) as context:
             status = cli.invoke(context)
         sys.stdout.flush()
@@ -81,6 +87,11 @@ def run(arguments: list[str]) -> int:
         return COULD_NOT_TELL
     except Exception as error:
         return _crashed(error)
+
+
+def _is_text(argument: str) -> bool:
+    """A file's name may be any bytes. Nothing else that is stored or sent may."""
+    return not any("\udc80" <= each <= "\udcff" for each in argument) or os.path.lexists(argument)
 
 
 def _crashed(error: Exception) -> int:

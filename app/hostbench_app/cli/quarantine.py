@@ -3,6 +3,7 @@
 import click
 
 from hostbench import quarantine_file
+from hostbench.errors import BadInput
 from hostbench.quarantine_file import Document
 from hostbench.times import utc_now
 from hostbench_app.cli.common import FAILURE_FOUND, FINE, current_home, json_option, print_json
@@ -48,6 +49,8 @@ def check(ids: tuple[str, ...], as_json: bool) -> int:
 
     An ID is a host name, address, instance id, Kubernetes providerID or GPU UUID.
     """
+    if not all(map(str.strip, ids)):
+        raise BadInput("An ID is empty.")
     document, simulated = _read()
     matches = quarantine_file.matches(document, ids)
     if as_json:
@@ -102,7 +105,14 @@ def release(ids: tuple[str, ...], force: bool, reason: str | None, as_json: bool
 
 
 def _read() -> tuple[Document, bool]:
-    document = quarantine_file.read(current_home().quarantine_file, utc_now())
+    home = current_home()
+    document = quarantine_file.read(home.quarantine_file, utc_now())
+    if any(home.spool.glob("*.json")):
+        click.echo(
+            "Some results wait in the spool, and are not on the list. `hostbench reap` takes "
+            "them in.",
+            err=True,
+        )
     return document, bool(document.pop("simulated", False))
 
 

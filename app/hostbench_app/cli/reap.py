@@ -35,5 +35,7 @@ def tell(reaped: Reaped, say: Callable[[str], None]) -> None:
         say(
             f"Abandoned launches that show no instance yet: {reaped.unconfirmed}. Reap again later."
         )
+    for each in reaped.unlisted:
+        screen.note(f"{each} Every launch there was already confirmed gone.", "yellow")
     for problem in reaped.problems:
         screen.note(problem, "bold red")

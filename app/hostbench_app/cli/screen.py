@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hostbench.records import CheckResult, Finding
 from hostbench.text import printable
-from hostbench_app.figures import SIMULATED
+from hostbench_app import figures
 
 _STYLES = {
     word: style
@@ -68,7 +68,7 @@ def show(renderable: RenderableType, indent: int = 0) -> None:
 
 def banner(simulated: bool) -> None:
     if simulated:
-        say(SIMULATED, style="bold yellow")
+        say(figures.SIMULATED, style="bold yellow")
 
 
 def table(
@@ -96,7 +96,7 @@ def grid(rows: Iterable[Sequence[object]], indent: int = 2) -> None:
 
 
 def explained(finding: Finding) -> Text:
-    if finding.code == "not_checked":
+    if finding.code in ("not_checked", "deferred"):
         return text(finding.message, "dim")
     blamed = (
         f" ({', '.join(finding.gpu_uuids)})"
@@ -120,10 +120,16 @@ def results(checked: Iterable[CheckResult]) -> None:
     )
 
 
-def warn_if_spooled(because: str | None) -> None:
-    if because:
-        note(
-            f"{because} The results are safe in the home's spool folder. The next command that "
-            "writes takes them in; until then they are not on the quarantine list.",
-            "bold yellow",
-        )
+def measurements(checked: Iterable[CheckResult]) -> None:
+    """One line a metric, with each GPU's value."""
+    values: dict[str, list[str]] = {}
+    for each in (each for result in checked for each in result.measurements):
+        values.setdefault(each.metric, []).append(figures.reading(each.value))
+    if values:
+        say("Measured, by GPU", style="bold")
+        grid((text(metric, "dim"), "  ".join(shown)) for metric, shown in values.items())
+
+
+def warn(trouble: str | None) -> None:
+    if trouble:
+        note(trouble, "bold yellow")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hostbench_fleet.config import SshConfig
 from hostbench_providers.clouds.base import Cloud, CloudError
-from hostbench_providers.transports.base import Completed, Refused, Transport
+from hostbench_providers.transports.base import Completed, Refused, Transport, Unverifiable
 from hostbench_providers.transports.host_keys import KnownHosts, Pinned, keys_on_console
 from hostbench_providers.transports.ssh import SshTransport
 from hostbench_providers.transports.via import SshTarget
@@ -52,5 +52,5 @@ class _KeysFromConsole:
         try:
             self.pinned.keys = keys_on_console(await self.cloud.console(self.instance_id))
         except CloudError as error:
-            raise Refused(f"Cannot read the host keys from the console. {error}") from error
+            raise Unverifiable(f"Cannot read the host keys from the console. {error}") from error
         return bool(self.pinned.keys)

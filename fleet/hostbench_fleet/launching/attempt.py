@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hostbench.checks.base import Expected
+from hostbench.observation import Expected
 from hostbench.text import excerpt
 from hostbench_fleet.examine import Examiner
 from hostbench_fleet.launching import outcome, teardown
@@ -19,6 +19,7 @@ from hostbench_fleet.ledger import Recorder
 from hostbench_fleet.store.batch import Report
 from hostbench_fleet.store.rows import Host, Launch, Phase
 from hostbench_providers.clouds.base import CloudError, LaunchRequest, NoAnswer, NotSent, Throttled
+from hostbench_providers.transports.base import Transport
 
 _RETRY_PAUSES_SECONDS = (1, 2, 4)
 
@@ -28,6 +29,7 @@ class Shared:
     """What the attempts of one run have in common."""
 
     examiner: Examiner
+    afterwards: Examiner | None
     recorder: Recorder
     access: Access
     user_data: str
@@ -43,7 +45,8 @@ class Shared:
 class Result:
     launch: Launch
     phases: tuple[Phase, ...]
-    report: Report | None
+    # Of `boot`, and of the suites after it.
+    reports: tuple[Report, ...]
     # Why something of it may still exist.
     not_deleted: str | None
 
@@ -51,10 +54,10 @@ class Result:
 class Attempt:
     def __init__(self, intent: Launch, order: Order, watcher: Watcher, shared: Shared) -> None:
         self._launch, self._order, self._watcher, self._shared = intent, order, watcher, shared
-        self._boot = Boot(intent.id, watcher, shared.examiner, self._tell)
+        self._boot = Boot(intent.id, watcher, shared.examiner.policy, self._tell)
         self._may_exist = False
         self._host: Host | None = None
-        self._report: Report | None = None
+        self._reports: list[Report] = []
 
     async def run(self) -> Result:
         try:
@@ -63,7 +66,9 @@ class Attempt:
             self._conclude(("our_error", f"hostbench failed: {excerpt(repr(error))}"))
         finally:
             not_deleted = await self._clean_up()
-        return Result(self._launch, tuple(self._boot.phases.values()), self._report, not_deleted)
+        return Result(
+            self._launch, tuple(self._boot.phases.values()), tuple(self._reports), not_deleted
+        )
 
     async def _launch_and_check(self) -> Verdict:
         if self._shared.stop.is_set():
@@ -146,9 +151,28 @@ class Attempt:
         shared = self._shared
         transport = shared.access(self._watcher.cloud, instance_id, address)
         await self._boot.until_ready(transport, shared.deadline)
-        expected = Expected(self._order.instance_type, quarantined_ids=shared.quarantined_gpus)
-        self._report = await shared.examiner.examine(self._launch.id, transport, expected)
-        return outcome.of_report(self._report)
+        expected = Expected(
+            instance_type=self._order.instance_type,
+            policy=shared.examiner.policy,
+            quarantined_ids=shared.quarantined_gpus,
+            settled=True,
+        )
+        report = await self._examine(shared.examiner, transport, expected)
+        self._conclude(verdict := outcome.of_report(report))
+        if shared.afterwards and verdict[0] == "ok":
+            self._tell(f"running {shared.afterwards.suite}")
+            known = replace(
+                expected, memory=report.memory, gpus=tuple(gpu.id for gpu in report.gpus)
+            )
+            await self._examine(shared.afterwards, transport, known)
+        return verdict
+
+    async def _examine(
+        self, examiner: Examiner, transport: Transport, expected: Expected
+    ) -> Report:
+        self._reports.append(report := await examiner.examine(self._launch.id, transport, expected))
+        self._shared.recorder.add(reports=[report])
+        return report
 
     async def _until_ended(self, instance_id: str) -> Verdict:
         while True:
@@ -159,6 +183,12 @@ class Attempt:
         return "cancelled", "Interrupted."
 
     def _conclude(self, verdict: Verdict) -> None:
+        """The first verdict stands. One that cuts the later suites short only adds its reason."""
+        if self._launch.outcome != "pending":
+            if verdict != (self._launch.outcome, self._launch.detail):
+                self._launch = replace(self._launch, detail=f"After the boot: {verdict[1]}")
+                self._record()
+            return
         ready = self._boot.phases.get("gpu_ready")
         self._launch = replace(
             self._launch,
@@ -167,8 +197,7 @@ class Attempt:
             boot_seconds=ready.first_hit_seconds if ready else None,
         )
         self._record()
-        reports = [self._report] if self._report else []
-        self._shared.recorder.add(reports=reports, phases=list(self._boot.phases.values()))
+        self._shared.recorder.add(phases=list(self._boot.phases.values()))
         self._tell(verdict[0])
 
     async def _clean_up(self) -> str | None:
@@ -176,8 +205,7 @@ class Attempt:
         billed_seconds = self._boot.seconds if self._may_exist else 0.0
         if self._may_exist:
             try:
-                seen = self._boot.instance is not None
-                await teardown.delete(self._watcher, launch.id, launch.instance_id, seen=seen)
+                await teardown.delete(self._watcher, launch.id, launch.instance_id)
             except teardown.NotDeleted as error:
                 self._tell("not_deleted")
                 return str(error)

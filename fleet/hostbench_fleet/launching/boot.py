@@ -5,9 +5,11 @@ import math
 from collections.abc import Awaitable, Callable
 
 from hostbench.checks import cloud_init, gpu_driver
+from hostbench.examination import fit
+from hostbench.policy import Policy
 from hostbench.probe.command import Command, Evidence
+from hostbench.probe.wire import Request
 from hostbench.tools import nvidia_smi
-from hostbench_fleet.examine import Examiner
 from hostbench_fleet.launching.watcher import Watcher
 from hostbench_fleet.store.rows import Outcome, Phase, PhaseName
 from hostbench_providers.clouds.base import CloudError, Instance
@@ -35,14 +37,14 @@ class Boot:
     """Times are on the event loop's monotonic clock."""
 
     def __init__(
-        self, launch_id: str, watcher: Watcher, examiner: Examiner, on_phase: Callable[[str], None]
+        self, launch_id: str, watcher: Watcher, policy: Policy, on_phase: Callable[[str], None]
     ) -> None:
         self.phases: dict[PhaseName, Phase] = {}
         self.instance: Instance | None = None
         self.logged_in = False
         # Why the latest try missed, if an error said so.
         self.trouble: CloudError | TransportError | None = None
-        self._launch_id, self._watcher, self._examiner = launch_id, watcher, examiner
+        self._launch_id, self._watcher, self._policy = launch_id, watcher, policy
         self._on_phase = on_phase
         self._time = asyncio.get_running_loop().time
         self._requested_at = self._last_miss = self._time()
@@ -103,7 +105,7 @@ class Boot:
                 return True
 
         async def logs_in() -> bool:
-            await probe(transport, ())
+            await probe(transport, Request())
             self.logged_in = True
             return True
 
@@ -115,7 +117,7 @@ class Boot:
         self, transport: Transport, command: Command, holds: Callable[[Evidence], bool]
     ) -> Callable[[], Awaitable[bool]]:
         async def ask() -> bool:
-            evidence = await probe(transport, [self._examiner.timed(command)])
+            evidence = await probe(transport, Request([fit(command, self._policy)]))
             return command.name in evidence and holds(evidence[command.name])
 
         return ask
@@ -149,5 +151,9 @@ class Boot:
 
 def _ended(instance: Instance) -> BootEnded:
     detail = f"The instance ended while booting: {instance.end_reason or 'no reason was given'}."
-    outcomes: dict[str | None, Outcome] = {"capacity": "stockout", "account": "our_error"}
+    outcomes: dict[str | None, Outcome] = {
+        "capacity": "stockout",
+        "account": "our_error",
+        "request": "cancelled",
+    }
     return BootEnded(outcomes.get(instance.ended_by, "boot_failed"), detail)

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from hostbench.times import utc_now
 from hostbench_fleet import ledger
 from hostbench_fleet.config import load_config, ssh_config_file
-from hostbench_fleet.examine import Examiner
 from hostbench_fleet.home import Home
 from hostbench_fleet.launching.access import OverSsh
 from hostbench_fleet.launching.plan import MAX_INSTANCES, Wish, make_plan
@@ -29,7 +28,6 @@ class Launcher:
         with database.reading(home) as db:
             ledger.refuse_simulated(db, home)
         self._home = home
-        self._examiner = Examiner(wish.suite, utc_now, config.checks.deadline_seconds)
         self._access = OverSsh(config.ssh, ssh_config_file(home, config), home.ssh_key)
         accounts = {order.account for order in self.plan.orders}
         self._clouds = {account: clouds.connect(account) for account in accounts}
@@ -46,4 +44,4 @@ class Launcher:
         for number in _STOP_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 loop.add_signal_handler(number, outside.stop.set)
-        return await carry_out(self._home, self.plan, self._examiner, outside)
+        return await carry_out(self._home, self.plan, utc_now, outside)

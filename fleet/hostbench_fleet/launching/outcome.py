@@ -33,7 +33,8 @@ def of_timeout(boot: Boot, *, proven: bool) -> Verdict:
         blind = boot.trouble is not None or boot.instance is None
         return "our_error" if blind else "boot_failed", f"Not seen running {after}.{trouble}"
     if not boot.logged_in:
-        return "boot_failed" if proven else "our_error", f"No SSH login {after}.{trouble}"
+        ours = not proven or getattr(boot.trouble, "on_the_way", False)
+        return "our_error" if ours else "boot_failed", f"No SSH login {after}.{trouble}"
     if "cloud_init" not in boot.phases:
         return "boot_failed", f"cloud-init had not finished {after}.{trouble}"
     return "our_error", f"--max-minutes ran out {after}, before the checks had finished."

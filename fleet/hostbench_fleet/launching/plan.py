@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hostbench import suites
 from hostbench.catalogue import InstanceType, Price, find_type, list_price
 from hostbench.errors import BadInput, did_you_mean
+from hostbench.policy import Policy
 from hostbench_fleet.config import CloudConfig, Config
 from hostbench_fleet.home import Home
 from hostbench_providers.clouds import require_adapter
@@ -52,6 +53,12 @@ class Plan:
     orders: tuple[Order, ...]
     suite: str
     max_minutes: float
+    policy: Policy
+
+    @property
+    def afterwards(self) -> str:
+        """The suites to run after `boot`, which always runs, and alone decides the outcome."""
+        return ",".join(name for name in map(str.strip, self.suite.split(",")) if name != "boot")
 
     @property
     def worst_case_usd(self) -> float:
@@ -74,12 +81,13 @@ class Wish:
 
 
 def make_plan(home: Home, config: Config, wish: Wish) -> Plan:
-    suites.checks_of(wish.suite)
+    policy = config.checks.policy
+    suites.checks_of(f"boot,{wish.suite}", policy)
     types = dict.fromkeys(find_type(text) for text in wish.types)
     if len(types) * wish.count > MAX_INSTANCES:
         raise BadInput(f"One launch is limited to {MAX_INSTANCES} instances. Lower --count.")
     orders = tuple(_order(home, config, wish, each) for each in types)
-    plan = Plan(orders, wish.suite, wish.max_minutes)
+    plan = Plan(orders, wish.suite, wish.max_minutes, policy)
     if not plan.worst_case_usd <= wish.max_cost:
         raise BadInput(
             f"The worst case is ${plan.worst_case_usd:,.2f} (price x count x {plan.max_minutes:g} "

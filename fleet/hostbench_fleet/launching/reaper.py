@@ -1,17 +1,20 @@
 """Deletes what this home launched and nobody is looking after."""
 
 import asyncio
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from hostbench.errors import HostbenchError
+from hostbench.errors import CouldNotTell, HostbenchError
+from hostbench.ids import new_id
 from hostbench.times import utc_now
-from hostbench_fleet import exposure, ledger
+from hostbench_fleet import ledger
 from hostbench_fleet.home import Home
-from hostbench_fleet.launching import controller, teardown
+from hostbench_fleet.launching import controller, footprint, teardown
 from hostbench_fleet.launching.watcher import EXPIRES_TAG, LAUNCH_TAG, Watcher
 from hostbench_fleet.store import database
-from hostbench_fleet.store.rows import Host, Launch
+from hostbench_fleet.store.batch import Batch, Reaping
+from hostbench_fleet.store.rows import Launch
 from hostbench_fleet.store.session import Session
 from hostbench_providers import clouds
 from hostbench_providers.clouds.base import CloudSettings, Instance
@@ -19,14 +22,14 @@ from hostbench_providers.clouds.base import CloudSettings, Instance
 # After this long, an instance that no list shows was never made or is gone.
 SURELY_LISTED_AFTER = timedelta(minutes=10)
 
-_ONE_LAUNCH_PER_ACCOUNT = "id IN (SELECT max(id) FROM launches GROUP BY account)"
-
 
 @dataclass
 class Reaped:
     deleted: list[str] = field(default_factory=list)
     # What may still exist, and why.
     problems: list[str] = field(default_factory=list)
+    # Accounts that could not be listed, in which every launch was already confirmed gone.
+    unlisted: list[str] = field(default_factory=list)
     # Launches left alone, since their controller may be alive.
     live: int = 0
     # Abandoned launches of which no instance shows, but so young that one still might.
@@ -40,19 +43,31 @@ def has_leftovers(home: Home) -> bool:
 
 
 def reap(home: Home, *, everything: bool = False) -> Reaped:
+    now, reaped = utc_now(), Reaped()
+    unsettled: list[Launch] | None = None
+    due = []
+    try:
+        with database.reading_even_if_held(home) as db:
+            if db.simulated:
+                return Reaped(simulated=True)
+            unsettled = _unsettled(db) if home.database.exists() else None
+            # Under the lock, so that no controller can settle a launch and exit in between.
+            due = [each for each in unsettled or () if everything or _is_abandoned(home, each, now)]
+    except CouldNotTell as error:
+        reaped.problems.append(f"{error} Going by the instances' tags alone.")
+    reaped.live = len(unsettled or ()) - len(due)
+    gone = {}
+    if used := footprint.read(home):
+        reaping = _Reaping(used.home_id, now, everything, unsettled, due, reaped)
+        asyncio.run(reaping.through(used.accounts))
+        gone = reaping.gone
     now = utc_now()
-    with ledger.changing(home, now) as db:
-        if db.simulated:
-            return Reaped(simulated=True)
-        home_id, unsettled = db.meta("home_id") or "", _unsettled(db)
-        accounts = [launch.account for launch in db.select(Launch, _ONE_LAUNCH_PER_ACCOUNT)]
-        # Under the lock, so that no controller can settle a launch and exit in between.
-        due = [each for each in unsettled if everything or _is_abandoned(home, each, now)]
-    reaping = _Reaping(home_id, now, everything, due, Reaped(live=len(unsettled) - len(due)))
-    asyncio.run(reaping.through(accounts))
-    with ledger.changing(home, utc_now()) as db:
-        _settle(db, reaping.gone, utc_now())
-    return reaping.reaped
+    batch = Batch(
+        new_id(now), reapings=[Reaping(key, now, running) for key, running in gone.items()]
+    )
+    if trouble := ledger.save(home, batch, now):
+        reaped.problems.append(trouble)
+    return reaped
 
 
 def _unsettled(db: Session) -> list[Launch]:
@@ -68,12 +83,14 @@ class _Reaping:
     home_id: str
     now: datetime
     everything: bool
+    # None without a database.
+    unsettled: list[Launch] | None
     due: list[Launch]
     reaped: Reaped
     # Launch ids, each with whether it was still running when found.
     gone: dict[str, bool] = field(default_factory=dict)
 
-    async def through(self, accounts: list[CloudSettings]) -> None:
+    async def through(self, accounts: Sequence[CloudSettings]) -> None:
         await asyncio.gather(*map(self._account, accounts))
 
     async def _account(self, account: CloudSettings) -> None:
@@ -83,7 +100,12 @@ class _Reaping:
             if listing.error:
                 raise listing.error
         except HostbenchError as error:
-            self.reaped.problems.append(f"Cannot list {account.provider} {account.region}. {error}")
+            # A mistyped region or a retired profile must not raise an alarm for ever.
+            in_doubt = self.unsettled is None or account in (
+                each.account for each in self.unsettled
+            )
+            said = self.reaped.problems if in_doubt else self.reaped.unlisted
+            said.append(f"Cannot list {account.provider} {account.region}. {error}")
             return
         due = {launch.id: launch for launch in self.due if launch.account == account}
         by_tag = {each.tags.get(LAUNCH_TAG, "") for each in listing.instances if self._is_due(each)}
@@ -111,24 +133,9 @@ class _Reaping:
             return
         if targets := alive or ([unlisted_id] if unlisted_id else []):
             try:
-                await teardown.delete(watcher, launch_id, targets[0], seen=bool(listed))
+                await teardown.delete(watcher, launch_id, targets[0])
             except teardown.NotDeleted as error:
                 self.reaped.problems.append(f"{', '.join(targets)} may still be running. {error}")
                 return
             self.reaped.deleted += targets
         self.gone[launch_id] = bool(targets)
-
-
-def _settle(db: Session, gone: dict[str, bool], now: datetime) -> None:
-    launches = db.among(Launch, "id", list(gone), "settled_at IS NULL")
-    db.replace([_settled(launch, gone[launch.id], now) for launch in launches])
-    hosts = db.among(Host, "id", list(gone), "gone_at IS NULL")
-    db.replace([replace(host, gone_at=now) for host in hosts])
-    exposure.end_faults(db, {host.id: now for host in hosts})
-
-
-def _settled(launch: Launch, was_running: bool, now: datetime) -> Launch:
-    if launch.outcome == "pending":
-        launch = replace(launch, outcome="cancelled", detail="Reaped before it had an outcome.")
-    billed_seconds = (now - launch.requested_at).total_seconds() if was_running else None
-    return replace(launch, settled_at=now, billed_seconds=billed_seconds)

@@ -10,13 +10,12 @@ from hostbench_fleet import ledger
 from hostbench_fleet.checking import quarantined_gpus
 from hostbench_fleet.examine import Examiner
 from hostbench_fleet.home import Home
-from hostbench_fleet.launching import controller
+from hostbench_fleet.launching import controller, footprint
 from hostbench_fleet.launching.access import Access
 from hostbench_fleet.launching.attempt import Attempt, Result, Shared
 from hostbench_fleet.launching.plan import Order, Plan
 from hostbench_fleet.launching.watcher import Watcher
 from hostbench_fleet.store.rows import Launch
-from hostbench_fleet.store.session import Session
 from hostbench_providers.clouds.base import Cloud, CloudSettings
 from hostbench_providers.clouds.user_data import cloud_config
 
@@ -42,7 +41,7 @@ class Outside:
 @dataclass(frozen=True)
 class Run:
     results: list[Result]
-    spooled_because: str | None
+    store_trouble: str | None
 
     @property
     def usd(self) -> float:
@@ -50,8 +49,8 @@ class Run:
         return sum(result.launch.usd or 0.0 for result in self.results)
 
 
-async def carry_out(home: Home, plan: Plan, examiner: Examiner, outside: Outside) -> Run:
-    now = examiner.clock()
+async def carry_out(home: Home, plan: Plan, clock: ledger.Clock, outside: Outside) -> Run:
+    now = clock()
     deadline = asyncio.get_running_loop().time() + plan.max_minutes * 60
     run_id = new_id(now)
     orders = [order for order in plan.orders for _ in range(order.count)]
@@ -60,16 +59,19 @@ async def carry_out(home: Home, plan: Plan, examiner: Examiner, outside: Outside
         # Committed before any cloud is called. If this fails, nothing is launched.
         with ledger.changing(home, now) as db:
             db.insert(intents)
-            home_id = _home_id(db, now)
+            home_id = footprint.widen(home, outside.clouds, now).home_id
             listed = frozenset(str(row.hardware_id) for row in quarantined_gpus(db))
             proven = db.query(_PROVEN_SETTINGS, plan.max_minutes * 60)
         watchers = {
             account: Watcher(cloud, home_id, outside.poll_seconds)
             for account, cloud in outside.clouds.items()
         }
-        async with ledger.Recorder(home, examiner.clock, outside.linger_seconds) as recorder:
+        async with ledger.Recorder(home, clock, outside.linger_seconds) as recorder:
             shared = Shared(
-                examiner=examiner,
+                examiner=Examiner("boot", plan.policy, clock, exclusive=True),
+                afterwards=Examiner(plan.afterwards, plan.policy, clock, exclusive=True)
+                if plan.afterwards
+                else None,
                 recorder=recorder,
                 access=outside.access,
                 user_data=cloud_config(outside.public_key, plan.max_minutes),
@@ -85,7 +87,7 @@ async def carry_out(home: Home, plan: Plan, examiner: Examiner, outside: Outside
                     for intent, order in zip(intents, orders, strict=True)
                 ]
             )
-    return Run(results, recorder.spooled_because)
+    return Run(results, recorder.trouble)
 
 
 async def _all(attempts: list[Attempt]) -> list[Result]:
@@ -93,14 +95,6 @@ async def _all(attempts: list[Attempt]) -> list[Result]:
     tasks = [asyncio.create_task(attempt.run()) for attempt in attempts]
     await asyncio.wait(tasks)
     return [task.result() for task in tasks]
-
-
-def _home_id(db: Session, now: datetime) -> str:
-    """What tags an instance as this home's, and no other's in the same account."""
-    home_id = db.meta("home_id")
-    if home_id is None:
-        db.set_meta(home_id=(home_id := new_id(now)))
-    return home_id
 
 
 def _intent(order: Order, plan: Plan, run_id: str, now: datetime) -> Launch:

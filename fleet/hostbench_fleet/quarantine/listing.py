@@ -8,13 +8,14 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from hostbench import quarantine_file
+from hostbench.errors import CouldNotTell
+from hostbench.files import write_atomically
 from hostbench.ids import real_id
 from hostbench.times import rfc3339
 from hostbench_fleet.home import Home
 from hostbench_fleet.store.batch import gravity
 from hostbench_fleet.store.rows import Host, Quarantine
 from hostbench_fleet.store.session import Session
-from hostbench_providers.files import write_atomically
 
 HARDWARE_KEPT = timedelta(days=90)
 GONE_INSTANCE_KEPT = timedelta(hours=24)
@@ -29,7 +30,7 @@ def publish(db: Session, home: Home, now: datetime) -> None:
     """Call with the write lock held, so that an older list never replaces a newer one."""
     with db.transaction():
         entries = _entries(db, now)
-        generation = _generation(db, entries)
+        generation = _generation(db, entries, _published_generation(home, now))
     document = {
         "version": quarantine_file.VERSION,
         "generation": generation,
@@ -40,11 +41,19 @@ def publish(db: Session, home: Home, now: datetime) -> None:
     write_atomically(home.quarantine_file, json.dumps(document).encode() + b"\n")
 
 
-def _generation(db: Session, entries: list[dict[str, Any]]) -> int:
+def _published_generation(home: Home, now: datetime) -> int:
+    try:
+        return int(quarantine_file.read(home.quarantine_file, now)["generation"])
+    except (CouldNotTell, KeyError, TypeError, ValueError):
+        return 0
+
+
+def _generation(db: Session, entries: list[dict[str, Any]], published: int) -> int:
+    """Never goes back, even when the database is restored from an older copy."""
     digest = hashlib.sha256(json.dumps(entries).encode()).hexdigest()
     generation = int(db.meta("quarantine_generation") or 0)
-    if digest != db.meta("quarantine_digest"):
-        generation += 1
+    if digest != db.meta("quarantine_digest") or published > generation:
+        generation = max(generation, published) + 1
         db.set_meta(quarantine_generation=str(generation), quarantine_digest=digest)
     return generation
 

@@ -17,6 +17,7 @@ from hostbench_fleet.store.rows import Host, HostState, Quarantine, StoredReport
 from hostbench_fleet.store.session import Session
 
 MAX_REASON_CHARS = 2000
+_LIGHT = {"boot", "passive"}
 
 
 @dataclass
@@ -102,7 +103,7 @@ def _is_cleared(db: Session, row: Quarantine, given: str) -> bool:
     if lacking:
         raise BadInput(
             f"{host.name} needs a fresh pass of {', '.join(lacking)}. Run `hostbench check "
-            f"{host.name} --suite {_lightest_suite(lacking)}` first, or use --force --reason."
+            f"{host.name} {_flags_for(lacking)}` first, or use --force --reason."
         )
     present = {gpu.id.uuid for state in db.among(HostState, "id", [host.id]) for gpu in state.gpus}
     if row.kind != "gpu" or row.hardware_id in present:
@@ -115,23 +116,35 @@ def _is_cleared(db: Session, row: Quarantine, given: str) -> bool:
 def _latest_statuses(db: Session, row: Quarantine) -> dict[str, Status]:
     where = "host_id = ? AND checked_at > ? ORDER BY checked_at"
     reports = db.select(StoredReport, where, row.host_id, row.last_failed_at)
-    return {result.check: result.status for report in reports for result in report.results}
+    results = [
+        result for report in reports for result in report.results if result.status != "deferred"
+    ]
+    return {
+        name: r.status for r in results for name in (r.check, r.check.removesuffix(suites.DEEP))
+    }
 
 
-def _lightest_suite(checks: Sequence[str]) -> str:
-    by_size = sorted(suites.SUITES.items(), key=lambda suite: len(suite[1]))
-    holding = (name for name, suite in by_size if set(checks) <= {each.name for each in suite})
-    return next(holding, by_size[-1][0])
+def _flags_for(checks: Sequence[str]) -> str:
+    """Of the lightest built-in suites that hold them."""
+    by_size = sorted(
+        suites.BUILT_IN.items(), key=lambda suite: (suite[0] not in _LIGHT, len(suite[1]))
+    )
+    holding = (
+        next((n for n, suite in by_size if c in {each.name for each in suite}), "SUITE")
+        for c in checks
+    )
+    names = list(dict.fromkeys(holding))
+    return f"--suite {','.join(names)}{' --exclusive' * (not _LIGHT.issuperset(names))}"
 
 
 def _return_to_service(db: Session, freed: Sequence[Host], now: datetime, force: bool) -> None:
     exposure.end_faults(db, {host.id: now for host in freed})
     for host in freed if force else ():
-        exposure.forget_inventory(db, host.id)
+        exposure.forgive(db, host.id)
     # These were known only as names on the list.
-    db.replace(
-        [replace(host, gone_at=now) for host in freed if not host.via and not host.instance_id]
-    )
+    checked = {state.id for state in db.among(HostState, "id", [host.id for host in freed])}
+    unseen = [host for host in freed if not (host.via or host.instance_id or host.id in checked)]
+    db.replace([replace(host, gone_at=now) for host in unseen])
 
 
 def _clean(reason: str) -> str:

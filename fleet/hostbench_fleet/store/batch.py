@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from hostbench.probe.command import Evidence
 from hostbench.records import CheckResult, Finding, Status, combine
@@ -22,7 +23,10 @@ class Report:
     results: tuple[CheckResult, ...]
     evidence: tuple[Evidence, ...] = ()
     gpus: tuple[InventoryGpu, ...] = ()
-    driver_version: str | None = None
+    versions: dict[str, str | None] = field(default_factory=dict)
+    memory: dict[str, Any] = field(default_factory=dict)
+    # It came from elsewhere, after a later one: it is stored, and changes no state.
+    late: bool = False
 
     @property
     def status(self) -> Status:
@@ -41,6 +45,15 @@ def gravity(cause: str, severity: str | None = None) -> tuple[int, bool]:
     return causes.index(cause), severity != "critical"
 
 
+@dataclass(frozen=True)
+class Reaping:
+    """`reap` has confirmed that nothing of this launch exists."""
+
+    launch_id: str
+    at: datetime
+    was_running: bool
+
+
 @dataclass
 class Batch:
     """Stored whole or not at all, and once however often it is sent."""
@@ -50,6 +63,7 @@ class Batch:
     reports: list[Report] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     phases: list[Phase] = field(default_factory=list)
+    reapings: list[Reaping] = field(default_factory=list)
 
 
 def pack_evidence(evidence: Iterable[Evidence]) -> bytes:

@@ -67,6 +67,11 @@ def writing(home: Home) -> Iterator[Session]:
         home.path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadInput(f"Cannot make the home {home.path}: {error.strerror}.") from error
+    if home.quarantine_file.exists() and not home.database.exists():
+        raise CouldNotTell(
+            f"{home.database} is missing, and a new one would empty the quarantine list. "
+            f"Restore it, or delete {home.quarantine_file.name} to start afresh."
+        )
     with _open(home, write=True) as db:
         _migrate(db, _version(home, db))
         yield db
@@ -74,7 +79,7 @@ def writing(home: Home) -> Iterator[Session]:
 
 def erase(home: Home) -> None:
     with locks.turn(home.path, write=True):
-        for path in _files(home):
+        for path in (home.quarantine_file, *_files(home)):
             path.unlink(missing_ok=True)
 
 

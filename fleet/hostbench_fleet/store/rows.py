@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from hostbench.records import Cause, CheckResult, GpuId, Severity, Status
 from hostbench_providers.clouds.base import CloudSettings
@@ -66,7 +66,7 @@ class HostState(Row):
     """What the latest report of the host with this id said."""
 
     TABLE = "host_states"
-    JSON_FIELDS = ("gpus",)
+    JSON_FIELDS = ("gpus", "memory")
     id: str
     checked_at: datetime
     status: Status
@@ -74,6 +74,8 @@ class HostState(Row):
     span_id: str | None
     # The last inventory that passed.
     gpus: tuple[InventoryGpu, ...]
+    # What the checks asked to have remembered.
+    memory: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -124,13 +126,13 @@ class Phase(Row):
 @dataclass(frozen=True)
 class StoredReport(Row):
     TABLE = "reports"
-    JSON_FIELDS = ("results",)
+    JSON_FIELDS = ("results", "versions")
     id: str
     host_id: str
     suite: str
     checked_at: datetime
     status: Status
-    driver_version: str | None
+    versions: dict[str, str | None]
     # Without their measurements, which have a table of their own.
     results: tuple[CheckResult, ...]
 
@@ -148,6 +150,7 @@ class StoredMeasurement(Row):
     report_id: str | None
     host_id: str
     measured_at: datetime
+    check_name: str | None
     metric: str
     gpu: int | None
     value: float

@@ -14,7 +14,7 @@ MIGRATIONS = [
     );
     CREATE TABLE host_states (
         id VARCHAR NOT NULL, checked_at TIMESTAMPTZ NOT NULL, status VARCHAR NOT NULL,
-        report_id VARCHAR NOT NULL, span_id VARCHAR, gpus JSON NOT NULL
+        report_id VARCHAR NOT NULL, span_id VARCHAR, gpus JSON NOT NULL, memory JSON NOT NULL
     );
     CREATE TABLE launches (
         id VARCHAR NOT NULL, controller VARCHAR NOT NULL, machine VARCHAR NOT NULL,
@@ -30,13 +30,13 @@ MIGRATIONS = [
     );
     CREATE TABLE reports (
         id VARCHAR NOT NULL, host_id VARCHAR NOT NULL, suite VARCHAR NOT NULL,
-        checked_at TIMESTAMPTZ NOT NULL, status VARCHAR NOT NULL, driver_version VARCHAR,
+        checked_at TIMESTAMPTZ NOT NULL, status VARCHAR NOT NULL, versions JSON NOT NULL,
         results JSON NOT NULL
     );
     CREATE TABLE evidence (report_id VARCHAR NOT NULL, zlib_json BLOB NOT NULL);
     CREATE TABLE measurements (
         report_id VARCHAR, host_id VARCHAR NOT NULL, measured_at TIMESTAMPTZ NOT NULL,
-        metric VARCHAR NOT NULL, gpu INTEGER, value DOUBLE NOT NULL
+        check_name VARCHAR, metric VARCHAR NOT NULL, gpu INTEGER, value DOUBLE NOT NULL
     );
     CREATE TABLE spans (
         id VARCHAR NOT NULL, host_id VARCHAR NOT NULL, gpu_count INTEGER NOT NULL,

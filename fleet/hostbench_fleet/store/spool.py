@@ -6,9 +6,9 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from hostbench.errors import CouldNotTell
+from hostbench.files import write_atomically
 from hostbench_fleet.home import Home
 from hostbench_fleet.store.batch import Batch
-from hostbench_providers.files import write_atomically
 
 # The number is the format's version. Files of another are left for the release that knows them.
 _SUFFIX = ".v1.json"

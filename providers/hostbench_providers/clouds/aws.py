@@ -108,12 +108,14 @@ class Aws:
             ]
         )
 
-    async def terminate(self, instance_id: str) -> None:
+    async def terminate(self, instance_id: str) -> bool:
         try:
             await _call(lambda: self._ec2.terminate_instances(InstanceIds=[instance_id]))
         except BadRequest as error:
             if _NOT_FOUND not in str(error):
                 raise
+            return False
+        return True
 
     async def console(self, instance_id: str) -> str:
         reply = await _call(
@@ -195,7 +197,9 @@ def _instance(described: dict[str, Any]) -> Instance:
 def _ended_by(code: str) -> EndedBy | None:
     if code == "Server.InsufficientInstanceCapacity":
         return "capacity"
-    # Such as a quota on volumes, a KMS key that we may not use, or somebody's own terminate.
+    if code == "Client.UserInitiatedShutdown":
+        return "request"
+    # Such as a quota on volumes, or a KMS key that we may not use.
     return (
         "account"
         if code.startswith("Client.") and code != "Client.InstanceInitiatedShutdown"

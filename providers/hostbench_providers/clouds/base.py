@@ -8,9 +8,9 @@ from hostbench.errors import CouldNotTell
 
 # `deleting` cannot be undone, and is not billed.
 State = Literal["starting", "running", "stopped", "deleting", "gone"]
-# Ends that are no fault of the machine: a stock-out after the launch was accepted, or something
-# about the renter's own account.
-EndedBy = Literal["capacity", "account"]
+# Ends that are no fault of the machine: a stock-out after the launch was accepted, something
+# about the renter's own account, or somebody's request.
+EndedBy = Literal["capacity", "account", "request"]
 
 
 class CloudError(CouldNotTell):
@@ -96,8 +96,8 @@ class Cloud(Protocol):
     async def instances(self, tag: str, value: str) -> list[Instance]:
         """All that carry the tag, never some of them. A new one may be missing for a while."""
 
-    async def terminate(self, instance_id: str) -> None:
-        """Ask for it to be deleted, with its disks. Succeeds if it is not found."""
+    async def terminate(self, instance_id: str) -> bool:
+        """Ask for it to be deleted, with its disks. False if the cloud cannot find it (yet)."""
 
     async def console(self, instance_id: str) -> str:
         """What it has printed on its serial console so far."""

@@ -48,9 +48,10 @@ class SimulatedCloud:
         self._rented = {key: each for key, each in self._rented.items() if not each.deleted}
         return listed
 
-    async def terminate(self, instance_id: str) -> None:
+    async def terminate(self, instance_id: str) -> bool:
         if instance_id in self._rented:
             self._rented[instance_id].deleted = True
+        return instance_id in self._rented
 
     async def console(self, instance_id: str) -> str:
         return ""

@@ -19,15 +19,18 @@ BOOT_FAULTS: dict[Fault, int] = {
     "fabric_manager": 2,
     "remap_failure": 1,
     "wrong_bytes": 1,
+    "wrong_results": 1,
 }
 SERVICE_FAULTS: dict[Fault, int] = {
     "off_the_bus": 3,
     "double_bit_ecc": 3,
     "gsp_timeout": 3,
     "overheated": 2,
+    "nvlink_down": 2,
     "remap_failure": 1,
 }
 _APPLICATION_XID_CHANCE = 0.02
+_UP_BEFORE_SECONDS = 600
 _PROBE_SECONDS = 1.5
 
 
@@ -45,6 +48,7 @@ class SimulatedHost:
     cloud_init_at: float = 0
     fault: Fault | None = None
     fault_at: float = 0
+    boots: int = 0
     uuids: list[str] = field(init=False)
     faulty_gpu: int = field(init=False)
 
@@ -53,7 +57,8 @@ class SimulatedHost:
         self.faulty_gpu = self.rng.randrange(len(self.uuids))
 
     def break_in(self, mtbf_gpu_hours: float) -> None:
-        """Forgets any fault, and draws the next."""
+        """Reboots, forgetting any fault, and draws the next."""
+        self.boots += 1
         hours = self.rng.expovariate(len(self.uuids) / mtbf_gpu_hours)
         self.fault = pick_fault(SERVICE_FAULTS, self.rng)
         self.fault_at = asyncio.get_running_loop().time() + hours * 3600
@@ -75,8 +80,10 @@ class SimulatedHost:
             cloud_init_done=now >= self.cloud_init_at,
             application_xid=self.rng.random() < _APPLICATION_XID_CHANCE,
             rng=self.rng,
+            boot=self.boots,
+            uptime_seconds=now - self.ssh_at + _UP_BEFORE_SECONDS,
         )
-        commands = wire.requested_commands(program)
+        commands = wire.request_in(program)["commands"]
         reply = io.StringIO()
         runner.write_reply([tool_output.answer(each, machine) for each in commands], reply)
         await asyncio.sleep(_PROBE_SECONDS)

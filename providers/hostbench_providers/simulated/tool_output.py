@@ -18,6 +18,8 @@ Fault = Literal[
     "double_bit_ecc",
     "gsp_timeout",
     "overheated",
+    "nvlink_down",
+    "wrong_results",
 ]
 # Exit status and standard output.
 Output = tuple[int, str]
@@ -29,6 +31,7 @@ _XIDS: dict[Fault | None, str] = {
     "gsp_timeout": "119, pid=4121, name=python3, Timeout after 6s of waiting for RPC response "
     "from GSP!",
 }
+_NO_NVLINK = "Device does not have or support Nvlink"
 _APPLICATION_XID = "31, pid=5310, name=python3, Ch 00000008, MMU Fault: ENGINE GRAPHICS"
 
 
@@ -41,6 +44,8 @@ class Machine:
     cloud_init_done: bool
     application_xid: bool
     rng: random.Random
+    boot: int
+    uptime_seconds: float
 
     def has(self, fault: Fault, gpu: int) -> bool:
         return self.fault == fault and gpu == self.faulty_gpu
@@ -89,6 +94,8 @@ def _gpu_xml(machine: Machine, gpu: int) -> str:
 <remapped_rows><remapped_row_pending>{"Yes" if ecc else "No"}</remapped_row_pending>
 <remapped_row_failure>{"Yes" if machine.has("remap_failure", gpu) else "No"}</remapped_row_failure>
 </remapped_rows>
+<gpu_power_readings><current_power_limit>400 W</current_power_limit>
+<default_power_limit>400 W</default_power_limit></gpu_power_readings>
 <temperature><gpu_temp>{94 if hot else machine.rng.randint(32, 72)} C</gpu_temp></temperature>
 </gpu>
 """
@@ -123,9 +130,73 @@ def _cuda_readback(machine: Machine) -> Output:
     return 0, json.dumps({**tested, "result": "compared", "bytes": 2**22, "wrong_bytes": wrong})
 
 
+def _host_facts(machine: Machine) -> Output:
+    facts = {
+        "boot_id": str(machine.boot),
+        "uptime_seconds": machine.uptime_seconds,
+        "kernel": "6.8.0-simulated",
+        "image": "Simulated Linux",
+        "nccl": None,
+        "modules": ["nvidia", "nvidia_uvm"],
+        "memory_total_bytes": 1e12,
+        "memory_available_bytes": 8e11,
+        "disks": [{"path": "/", "total_bytes": 1e12, "free_bytes": 6e11}],
+        "runs_fabric_manager": machine.fault != "fabric_manager",
+    }
+    return 0, json.dumps(facts)
+
+
+def _nvlink(machine: Machine) -> Output:
+    model, lines = machine.instance_type.gpu, []
+    for gpu, uuid in enumerate(machine.uuids):
+        lines.append(f"GPU {gpu}: {model.product_names[0]} (UUID: {uuid})")
+        down = 2 * machine.has("nvlink_down", gpu)
+        speeds = ["<inactive>"] * down + ["26.562 GB/s"] * (model.nvlinks - down)
+        lines += (
+            [f"\t Link {link}: {speed}" for link, speed in enumerate(speeds)]
+            if model.nvlinks
+            else [_NO_NVLINK]
+        )
+    return 0, "\n".join(lines) + "\n"
+
+
+def _topology(machine: Machine) -> Output:
+    links, names = (
+        machine.instance_type.gpu.nvlinks,
+        [f"GPU{gpu}" for gpu in range(len(machine.uuids))],
+    )
+    path = f"NV{links}" if links else "SYS"
+    rows = [[one, *(" X " if one == other else path for other in names)] for one in names]
+    return 0, "\n".join("\t".join(row) for row in [["", *names, "CPU Affinity"], *rows]) + "\n"
+
+
+def _gpu_bench(machine: Machine) -> Output:
+    peak = machine.instance_type.gpu.dense_tflops or 100
+    lines: list[dict[str, Any]] = [{"event": "start", "backend": "cublas"}]
+    for gpu, uuid in enumerate(machine.uuids):
+        lines.append({"event": "gpu", "ordinal": gpu, "uuid": uuid, "pci_address": None})
+        rate = {
+            "metric": "gemm_bf16_tflops",
+            "value": round(peak * machine.rng.gauss(0.7, 0.005), 1),
+        }
+        wrong = {"event": "wrong", "detail": "A matrix product came out wrong."}
+        lines.append(
+            {
+                "ordinal": gpu,
+                **(wrong if machine.has("wrong_results", gpu) else {"event": "metric", **rate}),
+            }
+        )
+    return 0, "\n".join(map(json.dumps, [*lines, {"event": "end"}]))
+
+
 _TOOLS: dict[str, Callable[[Machine], Output]] = {
     "cloud_init": _cloud_init,
     "cuda_readback": _cuda_readback,
+    "gpu_bench": _gpu_bench,
+    "host_facts": _host_facts,
+    "nvlink": _nvlink,
+    "rdma_sysfs": lambda machine: (0, ""),
+    "topology": _topology,
     "kernel_ring_buffer": _kernel_log,
     "nvidia_smi": _nvidia_smi,
     "systemd": _systemd,

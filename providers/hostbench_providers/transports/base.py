@@ -1,11 +1,10 @@
 import asyncio
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from hostbench.errors import CouldNotTell, Unreadable
 from hostbench.probe import wire
-from hostbench.probe.command import Command, Evidence
+from hostbench.probe.command import Evidence
 from hostbench.text import excerpt
 
 # For connecting, starting Python and sending the reply.
@@ -14,15 +13,26 @@ _NOT_FOUND = 127
 
 
 class TransportError(CouldNotTell):
-    pass
+    # The trouble is with a jump host or a cloud's API, and says nothing of the host itself.
+    on_the_way = False
 
 
 class Unreachable(TransportError):
     """Nothing answered."""
 
 
+class Obstructed(Unreachable):
+    on_the_way = True
+
+
 class Refused(TransportError):
     """The host answered, but we did not trust it, it did not trust us, or it has no Python."""
+
+
+class Unverifiable(Refused):
+    """Its host keys could not be fetched."""
+
+    on_the_way = True
 
 
 class Misconfigured(Refused):
@@ -54,11 +64,11 @@ async def read_to_end(stream: Stream) -> bytes:
     return bytes(data)
 
 
-async def probe(transport: Transport, commands: Sequence[Command]) -> dict[str, Evidence]:
-    seconds = wire.longest_seconds(commands) + OVERHEAD_SECONDS
+async def probe(transport: Transport, request: wire.Request) -> dict[str, Evidence]:
+    seconds = request.longest_seconds + OVERHEAD_SECONDS
     try:
         async with asyncio.timeout(seconds):
-            completed = await transport.run_python(wire.encode_request(commands))
+            completed = await transport.run_python(request.program())
     except TimeoutError as error:
         raise Unreachable(f"The probe did not reply within {seconds:.0f} s.") from error
     try:

@@ -9,12 +9,13 @@ from typing import Any
 import asyncssh
 
 from hostbench.errors import BadInput
+from hostbench.files import write_atomically
 from hostbench.probe import wire
 from hostbench.text import excerpt
-from hostbench_providers.files import write_atomically
 from hostbench_providers.transports.base import (
     Completed,
     Misconfigured,
+    Obstructed,
     Refused,
     Unreachable,
     read_to_end,
@@ -107,6 +108,8 @@ class SshTransport:
                 tunnel = await jump._connect(opened, tunnel, jumps_left - 1)
             except Refused as error:
                 raise Misconfigured(f"At the jump host: {error}") from error
+            except Unreachable as error:
+                raise Obstructed(f"At the jump host: {error}") from error
         return tunnel
 
     def _options(
