@@ -18,8 +18,9 @@ def minute(moment: datetime | None) -> str | None:
 
 
 def reading(value: float) -> str:
-    if abs(value) >= 1e9:
-        return f"{value / 1e9:.1f}e9"
+    if abs(value) >= 1e6:
+        power = 9 if abs(value) >= 1e9 else 6
+        return f"{value / 10**power:.1f}e{power}"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 

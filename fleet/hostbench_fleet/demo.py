@@ -25,7 +25,7 @@ from hostbench_providers.simulated.host import SimulatedHost
 from hostbench_providers.simulated.traits import deal
 from hostbench_providers.transports.base import Transport
 
-DAYS = 28
+DAYS = 21
 TYPES = (
     "aws/p5.48xlarge",
     "aws/p4d.24xlarge",
@@ -40,15 +40,15 @@ TYPES = (
     "oci/BM.GPU.B200.8",
     "oci/BM.GPU.A100-v2.8",
 )
-_HOSTS_PER_TYPE = 5
-_WAVE = 13
+_HOSTS_PER_TYPE = 4
+_BENCHMARKED = 2
+_WEEKLY_LAUNCHES = 13
 # One type is barely tried, to show what too little data looks like.
-_NEWCOMER_WAVE = 2
-# Repairs come once a round, and launches every other round.
-_ROUND_DAYS = 4
+_NEWCOMER_LAUNCHES = 2
+_WEEK = 7
 _REPAIR_CHANCE = 0.85
 _DAY_SECONDS = 24 * 3600
-# So that a whole round is stored in one write.
+# So that a whole week is stored in one write.
 _LINGER_SECONDS = DAYS * _DAY_SECONDS
 _REGION = "simulated"
 
@@ -86,12 +86,11 @@ class _Story:
 
     async def tell(self, on_day: Callable[[], None]) -> None:
         self._enrol()
-        await self._launch("boot,bench")
+        await self._launch("boot,bench", _BENCHMARKED)
         failing = await self._watch(range(1), [], lambda: None)
-        for first_day in range(1, DAYS, _ROUND_DAYS):
-            if first_day % (2 * _ROUND_DAYS) != 1:
-                await self._launch("boot")
-            failing = await self._watch(range(first_day, first_day + _ROUND_DAYS), failing, on_day)
+        for monday in range(1, DAYS, _WEEK):
+            await self._launch("boot", _WEEKLY_LAUNCHES)
+            failing = await self._watch(range(monday, monday + _WEEK), failing, on_day)
 
     def _enrol(self) -> None:
         now = self._clock()
@@ -112,8 +111,8 @@ class _Story:
         with ledger.changing(self._home, now) as db:
             db.insert(list(self._fleet))
 
-    async def _launch(self, suite: str) -> None:
-        orders = tuple(self._order(each) for each in self._traits)
+    async def _launch(self, suite: str, count: int) -> None:
+        orders = tuple(self._order(each, count) for each in self._traits)
         clouds: dict[CloudSettings, Cloud] = {
             account: SimulatedCloud(self._traits, random.Random(self._rng.random()))
             for account in dict.fromkeys(order.account for order in orders)
@@ -121,8 +120,8 @@ class _Story:
         outside = Outside(clouds, _access, "simulated", 15, _LINGER_SECONDS)
         await carry_out(self._home, Plan(orders, suite, 15, Policy()), self._clock, outside)
 
-    def _order(self, instance_type: InstanceType) -> Order:
-        count = _NEWCOMER_WAVE if instance_type == self._newcomer else _WAVE
+    def _order(self, instance_type: InstanceType, count: int) -> Order:
+        count = _NEWCOMER_LAUNCHES if instance_type == self._newcomer else count
         price = list_price(instance_type)
         assert price
         account = CloudSettings(instance_type.provider, _REGION)

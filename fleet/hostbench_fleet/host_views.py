@@ -27,6 +27,12 @@ from hostbench_fleet.store.session import Session
 
 PROBATION = timedelta(hours=24)
 
+_LATEST_OF_SUITE = """
+    SELECT id FROM reports
+    WHERE host_id = ? AND list_contains(string_split(replace(suite, ' ', ''), ','), ?)
+    ORDER BY checked_at DESC LIMIT 1
+"""
+
 State = Literal["unknown", "healthy", "suspect", "quarantined", "probation", "gone"]
 
 
@@ -60,10 +66,12 @@ def inventory(home: Home, now: datetime, *, with_gone: bool) -> Inventory:
         return Inventory(_views(db, listed, now), db.simulated)
 
 
-def detail(home: Home, name: str, now: datetime) -> HostDetail:
+def detail(home: Home, name: str, now: datetime, suite: str | None = None) -> HostDetail:
     with database.reading(home) as db:
         (view,) = _views(db, [hosts.find(db, name)], now)
         host_id, report_ids = view.host.id, [view.latest.report_id] if view.latest else []
+        if suite:
+            report_ids = [row["id"] for row in db.query(_LATEST_OF_SUITE, host_id, suite)]
         packed = db.among(StoredEvidence, "report_id", report_ids)
         return HostDetail(
             view=view,

@@ -90,7 +90,7 @@ def test_it_keeps_out_of_a_real_home(cli):
 
 
 def test_the_seed_decides_everything_and_a_rerun_starts_afresh(tmp_path, monkeypatch):
-    monkeypatch.setattr(demo, "DAYS", 4)
+    monkeypatch.setattr(demo, "DAYS", 7)
     monkeypatch.setattr(demo, "TYPES", demo.TYPES[::3])
 
     def figures(seed):
@@ -149,6 +149,6 @@ def test_the_dashboard_in_a_browser(demo_cli):
 
 
 def test_json_is_one_document(cli, monkeypatch):
-    monkeypatch.setattr(demo, "DAYS", 4)
+    monkeypatch.setattr(demo, "DAYS", 7)
     monkeypatch.setattr(demo, "TYPES", demo.TYPES[:2])
     assert json.loads(cli("demo", "--no-serve", "--json").out)["simulated"] is True

@@ -61,7 +61,8 @@ def test_active_runs_every_tool_and_keeps_the_series(cli, node):
     assert measured(results["cpu"])["cpu_sha256_gb_s"] > 0
     assert (node.folder / "gpu-burn.called").read_text() == f"{node.folder} 2\n"
     assert (node.folder / "dcgmi.called").read_text() == "diag -r 2 -j\n"
-    shown = cli("hosts", "show", "node", "--raw").out
+    cli("check", "node")
+    shown = cli("hosts", "show", "node", "--raw", "--suite", "active").out
     assert "seconds,gpu,temperature_c" in shown and "nccl 2.27.5" in shown
 
 

@@ -56,10 +56,11 @@ def list_(with_gone: bool, as_json: bool) -> None:
 @command.command()
 @click.argument("name")
 @click.option("--raw", is_flag=True, help="Add what each tool printed in the latest check.")
+@click.option("--suite", help="Show the latest check of this suite.")
 @json_option
-def show(name: str, raw: bool, as_json: bool) -> None:
+def show(name: str, suite: str | None, raw: bool, as_json: bool) -> None:
     """Show one host: its GPUs, its launch, its latest check and its quarantines."""
-    detail = host_views.detail(current_home(), name, utc_now())
+    detail = host_views.detail(current_home(), name, utc_now(), suite)
     if as_json:
         print_json(
             detail.simulated, **_document(detail), **({"evidence": detail.evidence} if raw else {})

@@ -103,7 +103,7 @@ def explained(finding: Finding) -> Text:
         if finding.status == "fail" and finding.gpu_uuids
         else ""
     )
-    cause = "" if finding.cause == "unknown" else f"Cause: {finding.cause}{blamed}. "
+    cause = f"Cause: {finding.cause}{blamed}. " if finding.status != "error" else ""
     return Text("\n").join(
         [text(finding.message), text(f"{cause}Next: {finding.next_step}", "dim")]
     )
@@ -121,13 +121,15 @@ def results(checked: Iterable[CheckResult]) -> None:
 
 
 def measurements(checked: Iterable[CheckResult]) -> None:
-    """One line a metric, with each GPU's value."""
-    values: dict[str, list[str]] = {}
+    """One line a metric, with a column for each GPU."""
+    values: dict[str, dict[int | None, str]] = {}
     for each in (each for result in checked for each in result.measurements):
-        values.setdefault(each.metric, []).append(figures.reading(each.value))
-    if values:
-        say("Measured, by GPU", style="bold")
-        grid((text(metric, "dim"), "  ".join(shown)) for metric, shown in values.items())
+        values.setdefault(each.metric, {})[each.gpu] = figures.reading(each.value)
+    gpus = sorted({gpu for row in values.values() for gpu in row if gpu is not None})
+    per_gpu = [[metric, *map(row.get, gpus)] for metric, row in values.items() if None not in row]
+    if per_gpu:
+        table(["Measured, on GPU", *map(str, gpus)], per_gpu, right=range(1, len(gpus) + 1))
+    grid(((metric, row[None]) for metric, row in values.items() if None in row), indent=0)
 
 
 def warn(trouble: str | None) -> None:

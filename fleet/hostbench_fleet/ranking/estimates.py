@@ -18,6 +18,13 @@ class Estimate:
     high: float | None = None
     n: int = 0
 
+    def times(self, factor: float) -> "Estimate":
+        scaled = (each and each * factor for each in (self.value, self.low, self.high))
+        value, low, high = (
+            each if each is None or math.isfinite(each) else None for each in scaled
+        )
+        return Estimate(value, low, high, self.n)
+
     def overlaps(self, other: "Estimate") -> bool:
         if self.low is None or other.low is None:
             return False

@@ -103,7 +103,7 @@ def row_of(history: History, job: Job) -> Row:
     if costs is not None:
         per_gpu = estimates.of_draws(costs, history.boots)
         if tflops:
-            per_pflop = estimates.of_draws(costs * 1000 / tflops, history.boots)
+            per_pflop = per_gpu.times(1000 / tflops)
     return Row(
         rank=0,
         provider=history.provider,

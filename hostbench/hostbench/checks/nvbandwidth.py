@@ -57,7 +57,7 @@ def judge_copies(seen: Observation, copies: Copies) -> Judgement:
     model = identify_gpu(None, next(iter(names))) if len(names) == 1 else None
     for test, (metric, what) in _HOST_COPIES.items():
         # A row for each CPU, of which a GPU is judged by its best.
-        cells = sorted(copies.tests.get(test, {}).items(), key=lambda cell: cell[1])
+        cells = sorted(copies.tests.get(test, {}).items(), key=lambda cell: (cell[0][1], cell[1]))
         best = {_gpu(seen, copies, column): value for (_, column), value in cells}
         yield from (
             Measurement(f"nvbandwidth_{metric}_gb_s", v, gpu.index) for gpu, v in best.items()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, get_args
 
 from hostbench.errors import Unreadable
@@ -47,10 +48,21 @@ class Request:
 
     def program(self) -> bytes:
         """A whole Python program: the runner, and a call to it."""
-        request = json.dumps({**vars(self), "commands": [vars(each) for each in self.commands]})
-        return (program_of("runner") + _CALL.format(request.encode().hex())).encode()
+        return _program(tuple(self.commands), self.exclusive, self.nvidia_smi)
 
 
+@lru_cache(maxsize=32)
+def _program(commands: tuple[Command, ...], exclusive: bool, nvidia_smi: tuple[str, ...]) -> bytes:
+    """Cached, as most hosts of a fleet get the same one."""
+    request = {
+        "commands": list(map(vars, commands)),
+        "exclusive": exclusive,
+        "nvidia_smi": nvidia_smi,
+    }
+    return (program_of("runner") + _CALL.format(json.dumps(request).encode().hex())).encode()
+
+
+@lru_cache(maxsize=32)
 def request_in(program: bytes) -> dict[str, Any]:
     """The inverse of `Request.program`, for a simulated host."""
     request: dict[str, Any] = json.loads(bytes.fromhex(program.rsplit(b"'", 2)[1].decode()))

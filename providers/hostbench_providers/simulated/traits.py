@@ -24,6 +24,6 @@ def deal(types: Sequence[InstanceType], rng: random.Random) -> dict[InstanceType
         return rng.sample(values, len(values))
 
     hands = zip(
-        spread(0.01, 0.3), spread(0.004, 0.2), spread(70, 330), spread(8_000, 2_500), strict=True
+        spread(0.01, 0.3), spread(0.004, 0.2), spread(70, 330), spread(6_000, 1_500), strict=True
     )
     return {each: Traits(*hand) for each, hand in zip(types, hands, strict=True)}
