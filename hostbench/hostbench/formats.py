@@ -92,8 +92,10 @@ def _judge_csv(seen: Observation, snapshot: Snapshot) -> Judgement:
 
 def _judge_scrape(seen: Observation, scrape: Scrape) -> Judgement:
     yield from _judge_described(seen, scrape.snapshot)
-    for gpu, code in zip(scrape.snapshot.gpus, scrape.last_xids):
-        yield from xid.judge_last_code(seen, gpu.id, code) if code else ()
+    for gpu, code in dcgm_exporter.xids(scrape):
+        yield from xid.judge_last_code(seen, gpu, code)
+    for gpu, incident in scrape.incidents:
+        yield dcgm_health.judge_incident(seen, incident, gpu)
 
 
 def _judge_printed(seen: Observation, text: str) -> Judgement:

@@ -174,6 +174,7 @@ def test_a_check_can_be_switched_off(cli, node):
         ("echo other", 'read = "patterns"\npass_pattern = "OK$"', "error"),
         ("cat $STANDIN_DIR/fio.out", 'read = "fio"', "pass"),
         ("echo other", 'read = "fio"', "error"),
+        ("cat $STANDIN_DIR/fio.out; exit 124", 'read = "fio"', "error"),
         ("echo speed: none", "metrics = { speed = 'speed: (\\S+)' }", "error"),
     ],
 )

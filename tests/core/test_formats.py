@@ -169,6 +169,49 @@ FAULTY = [
     (gpu_burn(errors={5: 12}), "fail", "hardware", [5]),
     (gpu_burn(errors={5: -7}).replace("FAULTY", "OK"), "fail", "hardware", [5]),
     (gpu_burn(died=[2]), "fail", "unknown", [2]),
+    (gpu_burn(stalled=[2]), "fail", "unknown", [2]),
+    (gpu_burn(2, stalled=[0, 1]), "error", "unknown", []),
+    (dcgm_table("Error using CUDA API cuInit: unsupported display driver"), "warn", "config", [1]),
+    (dcgm_health("Failure", "XID 94 was seen., Row remapping failed."), "fail", "hardware", [1]),
+    (
+        outputs.exporter(XID_ERRORS=0) + '\nDCGM_EXP_GPU_HEALTH_STATUS{gpu="1",hostname="a b"} 20',
+        "fail",
+        "unknown",
+        [1],
+    ),
+    (
+        outputs.exporter() + '\nDCGM_EXP_XID_ERRORS_COUNT{gpu="2",xid="79"} 1',
+        "fail",
+        "hardware",
+        [2],
+    ),
+    (nvlink({5: 18}, name="NVIDIA H20"), "fail", "hardware", [5]),
+    (nvlink(dict.fromkeys(range(8), 18), name="NVIDIA H20"), "warn", "unknown", []),
+    (
+        nvlink({0: 2, 1: 2, 2: 1, 3: 1}, 4, "Tesla V100-SXM2-16GB", 6),
+        "warn",
+        "unknown",
+        [0, 1, 2, 3],
+    ),
+    (nvbandwidth().replace("N/A", "0.00"), "pass", None, []),
+    (nvbandwidth({3: 9}).replace("\nDevice ", "\nProcess 0 (a): device "), "warn", "unknown", [3]),
+    (
+        nccl(failure="unhandled cuda error") + "a:1:1 [0] NCCL WARN Cuda failure 'out of memory'",
+        "error",
+        "unknown",
+        [],
+    ),
+    (nccl().replace(" time ", " cputime "), "pass", None, []),
+    (nccl().replace(": 400", ": 400 FAILED"), "warn", "unknown", []),
+    (
+        smi_csv("0, 3", header="index, ecc.errors.uncorrected.volatile.l2_cache"),
+        "warn",
+        "hardware",
+        [0],
+    ),
+    (ibstat(dict.fromkeys(range(4), ("Active", 100)), 12), "pass", None, []),
+    (ibstat(count=1100), "error", "unknown", []),
+    ("fio: native_fallocate call failed\n" + outputs.fio(), "pass", None, []),
     (gpu_burn(2, died=[0, 1]), "error", "unknown", []),
     (gpu_burn(last={4: 30_000}), "warn", "unknown", [4]),
     ("Tested 1 GPUs:\n\tGPU 0: OK\n", "error", "unknown", []),
@@ -225,6 +268,7 @@ def test_healthy_output_passes_however_it_was_pasted(name, text, facts):
     assert {fact: result.facts[fact] for fact in facts} == facts
     pasted = f"\x1b[1;32mme@node\x1b[0m:~$ the --command\n{text}\nme@node:~$ ".replace("\n", "\r\n")
     assert read(pasted.encode("utf-16")) == result
+    assert read(f"```\n{text}\n```\n") == result
 
 
 @pytest.mark.parametrize(("text", "status", "cause", "gpus"), FAULTY, ids=short)

@@ -48,9 +48,11 @@ def test_a_load_needs_the_grant_and_light_commands_do_not(machine, mark):
     [
         (smi.report({5: BUSY}), "Process 4242 is using GPU 5"),
         (smi.report({2: {"fb_memory_usage/used": "40000 MiB"}}), "GPU 2's memory"),
+        (smi.report({2: {"utilization/gpu_util": "100 %"}}), "GPU 2 is 100% busy"),
+        (smi.report({2: {"fb_memory_usage/used": "Insufficient Permissions"}}), "cannot be read"),
         (smi.report()[:5000], "may be in use"),
     ],
-    ids=["a process", "a process in another container", "no report"],
+    ids=["a process", "only its memory", "only its work", "no reading", "no report"],
 )
 def test_a_load_needs_idle_gpus(machine, mark, report, words):
     machine.gpus(report)
@@ -69,6 +71,14 @@ def test_a_job_that_arrives_between_two_loads_defers_the_second(machine, mark, t
         load(f"cp {tmp_path}/busy {machine.folder}/nvidia-smi.out", "first"), load(f"touch {mark}")
     )
     assert found["first"].succeeded and is_deferred(found, mark, "4242")
+
+
+def test_a_load_that_outlives_its_kill_is_reported(machine, tmp_path):
+    (tmp_path / "busy").write_text(smi.report({0: BUSY}))
+    stuck = load(
+        f"cp {tmp_path}/busy {machine.folder}/nvidia-smi.out; sleep 600", deadline_seconds=1
+    )
+    assert "MAY STILL RUN: Process 4242" in run(stuck)["load"].trouble()
 
 
 def test_loads_run_in_turn_and_before_the_light_commands(machine, mark):

@@ -151,7 +151,7 @@ def dcgm_health(grade="Healthy", message="", table=False):
     )
 
 
-def gpu_burn(count=8, errors=None, died=(), last=None):
+def gpu_burn(count=8, errors=None, died=(), last=None, stalled=()):
     """`errors` show in the middle of the run only. `last` maps a GPU to its final Gflop/s."""
     text = "Burning for 60 seconds.\n" + "\n".join(gpu_lines(count)) + "\n"
     for step in range(7):
@@ -161,7 +161,10 @@ def gpu_burn(count=8, errors=None, died=(), last=None):
             rate = (last or {}).get(gpu, rate) if step == 6 else rate
             wrong = (errors or {}).get(gpu, 0) if step == 3 else 0
             is_dead = gpu in died and step > 3
-            cells[0].append(f"{-1 if is_dead else step * 281} ({rate} Gflop/s) ")
+            cells[0].append(
+                f"{-1 if is_dead else min(step, 1 if gpu in stalled else 6) * 281} ({rate} "
+                "Gflop/s) "
+            )
             cells[1].append("-1  (DIED!)" if is_dead else f"{wrong} " + " (WARNING!)" * bool(wrong))
             cells[2].append(f"{50 + step * 3} C " if step else "-- ")
         work, wrongs, temperatures = ("- ".join(each) for each in cells)

@@ -32,6 +32,7 @@ DEEP_COMMAND = replace(COMMAND, name="burn_deep")
 
 # It starts slowly on large GPUs, and sleeps for 30 s at the end.
 _EXTRA_SECONDS = 180
+STALL_PERCENT = 20
 
 # How far the run had got, and the TFLOP/s then.
 Rates = list[tuple[float, float]]
@@ -67,6 +68,7 @@ def judge_burn(seen: Observation, burn: Burn, evidence: Evidence | None = None) 
             by_model.setdefault(burn.listed.get(index, ("", None))[0], {})[gpu] = (
                 worker.last_gflops / 1000
             )
+    yield from _judge_stalls(seen, burn)
     for rates in by_model.values():
         yield from peers.judge_speeds("burn", "its rate", "TFLOP/s", rates, peers.COMPUTE_TOLERANCE)
     if evidence and not evidence.succeeded:
@@ -94,6 +96,28 @@ def _judge_worker(gpu: GpuId, worker: Worker, everyone_died: bool) -> Judgement:
     elif worker.died and not everyone_died:
         message = "its worker died under load, while the others ran on."
         yield finding("burn_died", "fail", "unknown", message, "reset", gpu)
+
+
+def _has_stalled(worker: Worker, percent: float) -> bool:
+    """Large GPUs report seldom, so a silence is measured against the worker's own pace."""
+    if not worker.advanced_at or worker.died:
+        return False
+    longest = max(
+        after - before for before, after in zip([0, *worker.advanced_at], worker.advanced_at)
+    )
+    return percent - worker.advanced_at[-1] > max(STALL_PERCENT, 3 * longest)
+
+
+def _judge_stalls(seen: Observation, burn: Burn) -> Judgement:
+    stalled = {i: each for i, each in enumerate(burn.workers) if _has_stalled(each, burn.percent)}
+    if stalled and len(stalled) == len(burn.workers):
+        raise Unreadable("gpu-burn made no progress on any GPU for much of its run.")
+    for index, worker in stalled.items():
+        message = (
+            f"it finished no work after {worker.advanced_at[-1]:.0f}% of the burn, while others "
+            "did."
+        )
+        yield finding("burn_stalled", "fail", "unknown", message, "reset", _gpu(seen, burn, index))
 
 
 def _require_whole(seen: Observation, burn: Burn) -> None:

@@ -6,13 +6,13 @@ import math
 import re
 from functools import partial
 
-from hostbench.checks.base import Check, Judgement, finding
+from hostbench.checks.base import Check, Judgement, Slow, Transient, finding
 from hostbench.errors import Unreadable
 from hostbench.formats import FORMATS
 from hostbench.observation import Observation
 from hostbench.policy import CustomCheck
 from hostbench.probe.command import Command, Evidence
-from hostbench.records import Measurement, Status
+from hostbench.records import Finding, Measurement, Status
 from hostbench.text import decode, excerpt
 from hostbench.tools import nvidia_smi
 
@@ -37,7 +37,12 @@ def _judge(name: str, custom: CustomCheck, command: Command, seen: Observation) 
     yield from _measurements(custom, evidence.stdout)
     if custom.read in FORMATS:
         _, judge = FORMATS[custom.read].read(decode(evidence.output.encode()))
-        yield from judge(seen)
+        explained = False
+        for said in judge(seen):
+            explained |= isinstance(said, (Finding, Slow, Transient))
+            yield said
+        if not evidence.succeeded and not explained:
+            raise Unreadable(evidence.trouble())
         return
     status, words = (
         _by_pattern(custom, evidence) if custom.read == "patterns" else _by_exit(custom, evidence)

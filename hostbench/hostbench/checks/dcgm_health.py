@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from hostbench.checks import dcgm_rules
-from hostbench.checks.base import Check, DoesNotApply, Judgement, Slow, Transient
+from hostbench.checks.base import Check, DoesNotApply, Judgement, Said, Slow, Transient
 from hostbench.errors import Unreadable
 from hostbench.fault_codes import Rule
 from hostbench.observation import Observation
 from hostbench.probe.command import Command
+from hostbench.records import GpuId
 from hostbench.tools import dcgm_health, nvidia_smi
 from hostbench.tools.dcgm_health import Health, Incident
 
@@ -32,17 +33,16 @@ def judge_health(seen: Observation, health: Health) -> Judgement:
     if health.overall != "Healthy" and not incidents:
         incidents = [Incident(None, "Overall health", health.overall, "")]
     for each in incidents:
-        said = dcgm_rules.complaint(
-            "dcgm_health",
-            dcgm_rules.rule_of(seen, each.text, unlisted=_UNLISTED),
-            f"{each.system}, {each.grade}",
-            each.text,
-            None if each.gpu is None else seen.numbered(each.gpu),
-            failed=each.grade == "Failure",
-        )
-        # A watch reports a state, and not a speed that another run might better.
-        yield Transient(said.finding, settles=True) if isinstance(said, Slow) else said
+        yield judge_incident(seen, each, None if each.gpu is None else seen.numbered(each.gpu))
     yield "DCGM's watches report no incident."
+
+
+def judge_incident(seen: Observation, incident: Incident, gpu: GpuId | None) -> Said:
+    rule = dcgm_rules.rule_of(seen, incident.text, unlisted=_UNLISTED)
+    where, failed = f"{incident.system}, {incident.grade}", incident.grade == "Failure"
+    said = dcgm_rules.complaint("dcgm_health", rule, where, incident.text, gpu, failed=failed)
+    # A watch reports a state, and not a speed that another run might better.
+    return Transient(said.finding, settles=True) if isinstance(said, Slow) else said
 
 
 CHECK = Check("dcgm_health", (COMMAND, nvidia_smi.COMMAND), judge)

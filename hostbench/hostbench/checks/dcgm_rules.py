@@ -8,9 +8,11 @@ from dataclasses import replace
 from hostbench.checks.base import Said, Slow, degraded, finding
 from hostbench.fault_codes import Rule, dcgm_rule, rule_for_bare_code
 from hostbench.observation import Observation
-from hostbench.records import GpuId
+from hostbench.records import GpuId, combine
+from hostbench.text import excerpt
 
 _XID = re.compile(r"\bXID\D{0,12}(\d{1,4})\b", re.IGNORECASE)
+_BETWEEN = re.compile(r"\.,? |, (?=[A-Z])")
 _GPU = re.compile(r"\bGPU ?(\d{1,4})\b")
 _UNLISTED = Rule("fail", "unknown", "retest", "a failure that is not in the policy table")
 # By DCGM's own severity, for a code that is not in the table: isolate, config, reset.
@@ -28,9 +30,15 @@ def rule_of(
     severity: int | None = None,
     unlisted: Rule = _UNLISTED,
 ) -> Rule:
-    if xid := _XID.search(text):
-        return rule_for_bare_code(int(xid[1]), seen.policy)
-    return dcgm_rule(error_id, text) or _BY_SEVERITY.get(severity or 0, unlisted)
+    """DCGM joins several incidents into one text, and the gravest of them decides."""
+    codes = [int(code) for code in _XID.findall(text)]
+    if not codes:
+        return dcgm_rule(error_id, text) or _BY_SEVERITY.get(severity or 0, unlisted)
+    rules = [rule_for_bare_code(code, seen.policy) for code in codes]
+    others = (dcgm_rule(None, part) for part in _BETWEEN.split(text) if not _XID.search(part))
+    rules += [rule for rule in others if rule and rule.status == "fail"]
+    worst = combine(rule.status for rule in rules)
+    return next(rule for rule in rules if rule.status == worst)
 
 
 def gpu_named_in(text: str) -> int | None:
@@ -42,7 +50,7 @@ def complaint(
     code: str, rule: Rule, where: str, text: str, gpu: GpuId | None, *, failed: bool
 ) -> Said:
     """What DCGM only warns of never fails, and what it fails never passes."""
-    message = f"{where}: {rule.meaning}.{f' DCGM says: {text}' if text else ''}"
+    message = f"{where}: {rule.meaning}.{f' DCGM says: {excerpt(text, 400)}' if text else ''}"
     if rule.status == "pass" or (rule.status == "fail" and not failed):
         rule = replace(rule, status="warn", action="watch")
     if rule.action == "retest":

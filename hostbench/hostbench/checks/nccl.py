@@ -16,9 +16,11 @@ from hostbench.tools.nccl_tests import Run
 
 # Floors hold only for messages this large.
 FLOOR_FROM_BYTES = 2**30
+_THE_GPUS = re.compile(r"uncorrectable (ECC|NVLink)", re.IGNORECASE)
 _NOT_THE_GPUS = re.compile(
     r"out of memory|invalid (usage|argument|device)|system error|network error|remote process"
     r"|no kernel image|driver version|busy or unavailable|no CUDA-capable"
+    r"|unsupported toolchain|not yet initialized|shared memory|No space left"
 )
 
 
@@ -53,7 +55,7 @@ def _judge_run(run: Run, collective: str | None) -> Judgement:
         message = f"{name} returned {counted(run.wrong, 'wrong value')}; the limit is 0."
         next_step = "replace" if one_host else "Run it on each host alone to find the culprit."
         yield finding("nccl_wrong", "fail", "hardware", message, next_step, host_wide=True)
-    elif run.failure and one_host and not _NOT_THE_GPUS.search(run.failure):
+    elif run.failure and one_host and _broke_under_way(run):
         yield finding("nccl_failed", "fail", "unknown", f"{name} failed: {run.failure}", "reboot")
     elif problem := _why_unusable(run):
         next_step = "Run it again with NCCL_DEBUG=INFO, on two or more GPUs."
@@ -61,6 +63,9 @@ def _judge_run(run: Run, collective: str | None) -> Judgement:
     elif peak := run.peak:
         if collective and re.fullmatch(r"\w+", collective):
             yield Measurement(f"nccl_{collective}_busbw_gb_s", peak.busbw_gb_s)
+        if run.under_own_minimum:
+            message = f"{name} was slower than the minimum that it was given."
+            yield finding("nccl_under_floor", "warn", "unknown", message, "retest")
         if not run.validated:
             message = f"{name} ran with validation off, so its results were not checked."
             yield finding("nccl_unvalidated", "warn", "config", message, "Run it with -c 1.")
@@ -68,9 +73,17 @@ def _judge_run(run: Run, collective: str | None) -> Judgement:
             yield from _judge_speed(run, peak.busbw_gb_s, named=collective is not None)
 
 
+def _broke_under_way(run: Run) -> bool:
+    """Before any result, a bare "unhandled cuda error" is far more often the software's."""
+    said = " ".join([run.failure or "", *run.warnings])
+    return bool(_THE_GPUS.search(said) or (run.rows and not _NOT_THE_GPUS.search(said)))
+
+
 def _why_unusable(run: Run) -> str | None:
     if run.failure:
-        return f"stopped, and the output does not say whose fault it is: {run.failure}"
+        return " ".join(
+            ["stopped, and no GPU is shown to be at fault:", run.failure, *run.warnings[:1]]
+        )
     if not run.completed:
         return "did not finish: it hung, was killed, or its output is cut short."
     if len(run.ranks) < 2:

@@ -62,7 +62,7 @@ def judge_copies(seen: Observation, copies: Copies) -> Judgement:
         yield from (
             Measurement(f"nvbandwidth_{metric}_gb_s", v, gpu.index) for gpu, v in best.items()
         )
-        if len(names) == 1:
+        if len(names) <= 1:
             floor = model.host_copy_floor_gb_s if model else None
             yield from peers.judge_speeds(metric, what, "GB/s", best, peers.COPY_TOLERANCE, floor)
     yield from _judge_pairs(seen, copies, model)
@@ -90,7 +90,12 @@ def _gpu(seen: Observation, copies: Copies, index: int) -> GpuId:
 
 
 def _judge_pairs(seen: Observation, copies: Copies, model: GpuModel | None) -> Judgement:
-    matrices = {test: m for test, m in copies.tests.items() if _is_between_gpus(test) and m}
+    matrices = {
+        # Some versions print 0.00 for a GPU with itself.
+        test: {pair: value for pair, value in matrix.items() if pair[0] != pair[1]}
+        for test, matrix in copies.tests.items()
+        if _is_between_gpus(test)
+    }
     one_way = [v for test in (PEER_READ, PEER_WRITE) for v in matrices.get(test, {}).values()]
     if one_way:
         yield Measurement("nvbandwidth_weakest_pair_gb_s", min(one_way))

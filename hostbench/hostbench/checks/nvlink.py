@@ -11,6 +11,7 @@ from hostbench.records import Measurement
 from hostbench.tools import host_facts, nvidia_smi, nvlink
 from hostbench.tools.nvlink import Links
 
+_BOARD, _SWITCHED_LINKS = 8, 12
 _NEXT_STEP = "Reboot the host; replace it if the links stay down."
 
 
@@ -46,6 +47,20 @@ def judge_links(seen: Observation, listed: list[Links]) -> Judgement:
             yield finding("nvlink_slow", "warn", "hardware", message, "watch", gpu)
     if cut:
         raise Unreadable("The NVLink list is cut short.")
+    if (
+        not speeds
+        and not short
+        and len(gpus) >= _BOARD
+        and not any(identify_gpu(None, each.name) for each in gpus)
+    ):
+        message = f"No NVLink is up on {len(gpus)} GPUs of a model that the catalogue lacks."
+        yield finding(
+            "nvlink_down",
+            "warn",
+            "unknown",
+            message,
+            "Normal for unbridged cards. Otherwise reboot.",
+        )
     if not speeds:
         raise DoesNotApply("No NVLink is in use: there is none, no bridge, or MIG is on.")
     links = sum(len(each.speeds_gb_s) for each in gpus)
@@ -72,12 +87,17 @@ def _judge_short(seen: Observation, links: Links, gpus: list[Links], host_wide: 
     message = f"{len(links.speeds_gb_s)} of its {_wanted(links, gpus)} NVLinks are up{down}."
     # A VM with part of a host may rightly see no link at all, or only those to its own GPUs.
     uneven = len({len(each.speeds_gb_s) for each in gpus}) > 1
-    whole_board = (
-        seen.has_nvswitch
-        or len(gpus) >= 8
-        or any(gpu.model and gpu.model.form == "superchip" for gpu in seen.listed_gpus)
+    superchips = any(gpu.model and gpu.model.form == "superchip" for gpu in seen.listed_gpus)
+    whole_board = seen.has_nvswitch or len(gpus) >= _BOARD or superchips
+    # Part of a V100's mesh is uneven by design, and so is a host with only some cards bridged.
+    switched = _built_in(links) >= _SWITCHED_LINKS and uneven
+    unlisted_board = (
+        uneven
+        and _wanted(links, gpus) >= _SWITCHED_LINKS
+        and "PCIe" not in links.name
+        and "NVL" not in links.name
     )
-    if _built_in(links) and (uneven or whole_board):
+    if switched or (whole_board and (_built_in(links) or unlisted_board)):
         found = finding(
             "nvlink_down", "fail", "hardware", message, _NEXT_STEP, links.gpu, host_wide=host_wide
         )

@@ -22,6 +22,7 @@ from hostbench.tools.rdma_ports import Port, Ports
 MAX_SYMBOL_ERRORS_PER_HOUR = 120
 # Slower Ethernet ports serve storage and management.
 _FABRIC_GBIT_S = 200
+_GROUP = 4
 _NEXT_STEP = "Have the provider check the cable and the switch port."
 _ACTIVE, _COUNTERS = "rdma_active", "rdma_counters"
 
@@ -75,7 +76,8 @@ def _judge_port(port: Port, active_siblings: list[Port]) -> Judgement:
         yield finding(
             "rdma_port_down", "warn", "unknown", message, f"Unless it is unused: {_NEXT_STEP}"
         )
-    elif in_fabric and port.rate_gbit_s < usual:
+    # Some boards manage their NVSwitches through several slow ports of the same card.
+    elif in_fabric and port.rate_gbit_s < usual and rates.count(port.rate_gbit_s) < _GROUP:
         message = f"{port} runs at {port.rate_gbit_s:g} Gbit/s, and others like it at {usual:g}."
         yield finding("rdma_port_slow", "warn", "hardware", message, _NEXT_STEP)
 

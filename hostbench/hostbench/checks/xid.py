@@ -56,7 +56,7 @@ def judge_saved(seen: Observation, log: KernelLog) -> Judgement:
 def judge_last_code(seen: Observation, gpu: GpuId, code: int) -> Judgement:
     rule = rule_for_bare_code(code, seen.policy)
     if rule.status != "pass":
-        message = f"its last Xid is {code} ({rule.meaning}). The value stays after a recovery."
+        message = f"DCGM reports Xid {code} ({rule.meaning}), which can linger after a recovery."
         yield finding(f"xid_{code}", rule.status, rule.cause, message, rule.action, gpu)
 
 

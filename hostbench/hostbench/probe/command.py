@@ -62,6 +62,8 @@ class Evidence:
     first_stdout: str = ""
     from_script: bool = False
     samples: str = ""
+    # What still used the GPUs after a load was stopped.
+    left_running: str = ""
 
     @property
     def is_whole(self) -> bool:
@@ -82,7 +84,8 @@ class Evidence:
         if self.ending == "missing":
             return f"`{program}` could not be run: it is not installed or not on PATH."
         if self.ending == "timed_out":
-            return f"`{program}` hung and was stopped after {self.seconds:.0f} s."
+            survivor = f" It MAY STILL RUN: {excerpt(self.left_running)}" * bool(self.left_running)
+            return f"`{program}` hung and was stopped after {self.seconds:.0f} s.{survivor}"
         if self.truncated:
             return f"`{program}` printed more than the probe keeps."
         said = excerpt(self.stderr.strip() or self.stdout).rstrip(".") or "no output"

@@ -23,8 +23,9 @@ REASON_BITS = {
     "hw_power_brake_slowdown": 0x80,
 }
 LOOK_SECONDS = 30.0
-# A job in another container shows no process, only its memory. The driver reserves less.
+# A job in another container shows no process, only its memory and its work.
 _IDLE_MEMORY_MIB = 1024
+_IDLE_PERCENT = 10
 _QUERY = (
     "--query-gpu=index,temperature.gpu,clocks.sm,power.draw,pcie.link.width.current,"
     "clocks_throttle_reasons.active"
@@ -51,13 +52,21 @@ def look(nvidia_smi: list[str]) -> tuple[int, str | None]:
         return 0, None
     if not gpus:
         return 0, "nvidia-smi gave no report, so the GPUs may be in use."
-    for index, gpu in enumerate(gpus):
-        if pid := re.search(r"<pid>\s*(\d+)", gpu.partition("<accounted_processes>")[0]):
-            return len(gpus), f"Process {pid[1]} is using GPU {index}."
-        for used in re.findall(r"<fb_memory_usage>.{0,300}?<used>(\d+) MiB", gpu, re.DOTALL):
-            if int(used) > _IDLE_MEMORY_MIB:
-                return len(gpus), f"Something holds {used} MiB of GPU {index}'s memory."
-    return len(gpus), None
+    objections = (_objection(f"GPU {index}", gpu) for index, gpu in enumerate(gpus))
+    return len(gpus), next(filter(None, objections), None)
+
+
+def _objection(name: str, gpu: str) -> str | None:
+    if pid := re.search(r"<pid>\s*(\d+)", gpu.partition("<accounted_processes>")[0]):
+        return f"Process {pid[1]} is using {name}."
+    # One for the GPU, and one for each MIG instance.
+    used = re.findall(r"<fb_memory_usage>.{0,300}?<used>(\d*)", gpu, re.DOTALL)
+    if used and not any(used):
+        return f"The memory of {name} cannot be read, so it may be in use."
+    if (most := max((int(each) for each in used if each), default=0)) > _IDLE_MEMORY_MIB:
+        return f"Something holds {most} MiB of {name}'s memory."
+    busy = re.search(r"<gpu_util>(\d+)", gpu)
+    return f"{name} is {busy[1]}% busy." if busy and int(busy[1]) > _IDLE_PERCENT else None
 
 
 class Sampler:

@@ -19,7 +19,7 @@ from hostbench.probe.process import LOAD_GRACE_SECONDS, Fields
 
 _LOCK_FILE = "/tmp/hostbench-load.lock"
 _LOOKS = 3
-OVERHEAD_SECONDS = _LOOKS * (LOOK_SECONDS + 3) + 3 * LOAD_GRACE_SECONDS
+OVERHEAD_SECONDS = (_LOOKS + 1) * (LOOK_SECONDS + 3) + 3 * LOAD_GRACE_SECONDS
 
 # A process of its own, which holds the lock too, ends the load when the probe closes its pipe,
 # dies, or outlives the deadline.
@@ -53,7 +53,7 @@ def run_loads(request: Fields, commands: list[Fields], results: dict[str, Fields
         with _host_lock() as lock:
             while waiting:
                 # Our own last load may take a moment to let go of the GPUs.
-                gpus = _idle_gpus(request["nvidia_smi"], 1 if waiting == commands else _LOOKS)
+                gpus = _idle_gpus(request["nvidia_smi"], _LOOKS)
                 results[waiting[0]["name"]] = _run(waiting[0], request["nvidia_smi"], gpus, lock)
                 waiting.pop(0)
     except Deferred as reason:
@@ -112,12 +112,17 @@ def _run(command: Fields, nvidia_smi: list[str], gpus: int, lock: int) -> Fields
         parent = command["scratch_parent"]
         scratch = tempfile.mkdtemp(prefix="hostbench-", dir=parent) if parent else ""
         argv = [
-            a.replace("{gpus}", str(gpus)).replace("{scratch}", scratch) for a in command["argv"]
+            a.replace("{gpus}", str(gpus)).replace("{scratch}", scratch or "{scratch}")
+            for a in command["argv"]
         ]
         with _watchdog(command["deadline_seconds"], scratch, lock) as guard:
             sampler = Sampler(nvidia_smi) if command["sample"] else None
             evidence = invoke(command, argv, 0, grace_seconds=LOAD_GRACE_SECONDS, on_start=guard)
-            return {**evidence, "samples": sampler.finish() if sampler else ""}
+            evidence["samples"] = sampler.finish() if sampler else ""
+        if evidence["ending"] == "timed_out":
+            # A container's processes are beyond our signals.
+            evidence["left_running"] = look(nvidia_smi)[1] or ""
+        return evidence
     except OSError as error:
         return {"ending": "not_started", "exit_code": None, "stderr": str(error)}
 

@@ -42,7 +42,7 @@ def execute(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=directory,
-            env={**os.environ, **_ENVIRONMENT},
+            env={"NCCL_DEBUG": "WARN", **os.environ, **_ENVIRONMENT},
             start_new_session=True,
         )
     except OSError as error:

@@ -31,6 +31,7 @@ _FIELD_TYPES: dict[str, type | tuple[type, ...]] = {
     "first_stdout": str,
     "from_script": bool,
     "samples": str,
+    "left_running": str,
 }
 
 

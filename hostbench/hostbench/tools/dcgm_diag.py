@@ -115,7 +115,7 @@ def _message(warning: Any, result: dict[str, Any]) -> Message:
     fields = warning if isinstance(warning, dict) else {**result, "warning": warning}
     error_id, severity = (fields.get(key) for key in ("error_id", "error_severity"))
     return Message(
-        text=excerpt(fields.get("warning") or fields.get("warnings") or "", 400),
+        text=excerpt(fields.get("warning") or fields.get("warnings") or "", 1000),
         error_id=None if error_id is None else int(error_id),
         severity=None if severity is None else int(severity),
     )
@@ -137,7 +137,7 @@ def _from_table(text: str) -> list[Outcome]:
             label, _, cell = line[1:].removesuffix("|").partition("|")
             table.read(label.strip(), cell.removeprefix(" "))
     for each in table.outcomes:
-        each.messages = [Message(excerpt(message.text, 400)) for message in each.messages]
+        each.messages = [Message(excerpt(message.text, 1000)) for message in each.messages]
     return _without_summaries(table.outcomes)
 
 

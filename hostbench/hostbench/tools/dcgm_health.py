@@ -37,7 +37,7 @@ def parse(text: str) -> Health:
     if health.overall not in _GRADES:
         raise ValueError(health.overall)
     for each in health.incidents:
-        each.system, each.text = excerpt(each.system), excerpt(each.text, 400)
+        each.system, each.text = excerpt(each.system), excerpt(each.text, 1000)
     return health
 
 

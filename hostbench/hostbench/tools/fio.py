@@ -52,7 +52,9 @@ def looks_like(head: str) -> bool:
 
 @laid_out_as("fio prints it")
 def parse(text: str) -> FioRun:
-    complaints = [excerpt(line) for line in _COMPLAINT.findall(text)[:8]]
+    complaints = [
+        excerpt(line) for line in _COMPLAINT.findall(text)[:64] if "fallocate" not in line
+    ]
     if re.search(r'^\s{0,20}\{\s{0,20}"', text, re.MULTILINE):
         document = parse_object(text)
         jobs = document["jobs"] if "jobs" in document else document["client_stats"]

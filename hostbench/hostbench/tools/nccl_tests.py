@@ -37,6 +37,9 @@ class Run:
     out_of_bounds: int | None = None
     completed: bool = False
     failure: str | None = None
+    # NCCL's own first warnings, which hold the reason for a failure.
+    warnings: list[str] = field(default_factory=list)
+    under_own_minimum: bool = False
 
     @property
     def wrong(self) -> int:
@@ -56,6 +59,8 @@ def parse(text: str) -> list[Run]:
     reader = _Reader()
     for line in text.splitlines():
         reader.read(_LAUNCHER_LABEL.sub("", line[:4000]))
+    if text.rfind("# nccl-tests version") > max(text.rfind("nThread"), text.rfind("test starting")):
+        reader.runs.append(Run(None, validated=False))  # Cut short just after its banner.
     return reader.runs
 
 
@@ -79,6 +84,8 @@ class _Reader:
         self._cells: list[str] = []
 
     def read(self, line: str) -> None:
+        if "NCCL WARN" in line and self.runs and len(self.runs[-1].warnings) < 20:
+            self.runs[-1].warnings.append(excerpt(line.partition("NCCL WARN")[2]))
         if failure := _FAILURE.search(line):
             if not self.runs or self.runs[-1].completed:
                 self.runs.append(Run(None, validated=False))
@@ -102,6 +109,7 @@ class _Reader:
             self._read_about(self.runs[-1], line)
 
     def _read_about(self, run: Run, line: str) -> None:
+        run.under_own_minimum |= "Avg bus bandwidth" in line and "FAILED" in line
         if rank := _RANK.match(line):
             run.ranks[int(rank[1])] = rank[2], excerpt(rank[3])
         elif "busbw" in line and "size" in line:
@@ -122,7 +130,11 @@ class _Reader:
         host = next(iter(self.runs[-1].ranks.values()), ("", ""))[0]
         if host and host in before:
             return before[: before.rindex(host)]
-        return re.sub(r"[A-Za-z][-\w.]*$", "", before) if before[:1].isspace() else ""
+        return (
+            re.sub(r"[A-Za-z][-\w.]*$", "", before)
+            if before[:1].isspace() and len(before) < 300
+            else ""
+        )
 
     def _read_cells(self, cells: list[str]) -> None:
         if (
@@ -136,7 +148,7 @@ class _Reader:
             self._cells += cells
         else:
             return
-        names = self._columns[self._columns.index("time") :]
+        names = self._columns[self._columns.index("algbw") - 1 :]
         values = [cell for cell in self._cells[3:] if _CELL.fullmatch(cell)]
         values = values["root" in self._columns :]
         wanted = len(names) - names[::-1].index("busbw") + 1

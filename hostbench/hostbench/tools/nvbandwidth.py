@@ -15,7 +15,10 @@ DEVICE_TO_HOST = "device_to_host_memcpy_ce"
 PEER_READ = "device_to_device_memcpy_read_ce"
 PEER_WRITE = "device_to_device_memcpy_write_ce"
 
-_DEVICE = re.compile(r"(?:Device )?(\d{1,4}): (.{1,100}?)(?: \(([0-9A-Fa-f:]{7,20})\).*)?")
+_DEVICE = re.compile(
+    r"(?:Device |Process \d{1,4} \([^)]{0,255}\): device )?"
+    r"(\d{1,4}): (.{1,100}?)(?: \(([0-9A-Fa-f:]{7,20})\).*)?"
+)
 _ROW = re.compile(r"\d{1,4}( +(N/A|\d+\.\d+))+")
 _ERROR = re.compile(r"\bERROR\b|CUDA_ERROR|ASSERT|Invalid value when checking")
 
@@ -83,7 +86,7 @@ def _from_text(text: str) -> Copies:
     copies, running = Copies(), None
     matrices: list[Matrix] = []
     for line in (" ".join(each.split()) for each in text.splitlines()):
-        if line.startswith("Device ") and (device := _DEVICE.fullmatch(line)):
+        if line.startswith(("Device ", "Process ")) and (device := _DEVICE.fullmatch(line)):
             copies.devices.update(_device(device))
         elif line.startswith("Running "):
             running = line

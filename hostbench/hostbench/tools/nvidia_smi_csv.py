@@ -50,6 +50,15 @@ _PATHS = {
     "fabric.cliqueid": "fabric/cliqueId",
     "fabric.clusteruuid": "fabric/clusterUuid",
 }
+_ON_CHIP = (
+    "register_file",
+    "l1_cache",
+    "l2_cache",
+    "texture_memory",
+    "cbu",
+    "sram.parity",
+    "sram.secded",
+)
 _SYNONYMS = {
     "gpu_name": "name",
     "gpu_uuid": "uuid",
@@ -62,6 +71,8 @@ _FIELD = re.compile(
     r"|driver_version"
 )
 _REASON = re.compile(r"clocks_(?:event|throttle)_reasons\.(\w+)")
+# A shell prompt, an interrupt, or the fence around a paste.
+_NOT_A_ROW = re.compile(r"[$#>%]( |$)(?<!\d %)|\^C|```")
 _HEADER_WITHIN_LINES = 20
 
 
@@ -86,7 +97,7 @@ def parse(text: str) -> Snapshot:
         cuda_version=None,
         attached_gpus=None,
         gpus=tuple(
-            nvidia_smi.gpu_from(int(gpu.get("index", position)), gpu.get("pci/bus_id"), gpu)
+            nvidia_smi.gpu_from(int(float(gpu.get("index", position))), gpu.get("pci/bus_id"), gpu)
             for position, gpu in enumerate(gpus)
         ),
     )
@@ -122,8 +133,8 @@ def _rows(text: str) -> list[dict[str, str]]:
     names, rows = _names(lines[start], delimiter), []
     for number, line in enumerate(lines[start + 1 :], start + 2):
         cells = _cells(line, delimiter)
-        is_prompt = len(cells) == 1 and (line.rstrip().endswith(("$", "#", ">")) or "^C" in line)
-        if not any(cells) or line == lines[start] or is_prompt:
+        is_aside = len(cells) == 1 and bool(_NOT_A_ROW.search(line))
+        if not any(cells) or line == lines[start] or is_aside:
             continue
         if len(cells) < len(names) or any(cells[len(names) :]):
             raise Unreadable(f"Line {number} has {len(cells)} cells, and the header {len(names)}.")
@@ -141,6 +152,11 @@ def _leaves(row: dict[str, str]) -> Leaves:
             leaves[REASON_PATH + reason[1]] = cell
         else:
             leaves[_PATHS.get(name) or name.replace(".", "/")] = cell
+    counts = (nvidia_smi.number_at(row, f"{_UNCORRECTED}volatile.{part}") for part in _ON_CHIP)
+    if f"{_UNCORRECTED}volatile.sram" not in row and (
+        known := [each for each in counts if each is not None]
+    ):
+        leaves[f"{_VOLATILE}sram_uncorrectable"] = str(int(sum(known)))
     return leaves
 
 

@@ -21,6 +21,7 @@ COMMAND = Command(
 
 # `nvidia-smi -L` prints the same line, and so does gpu-burn.
 GPU_LINE = re.compile(r"^[ \t]*GPU (\d{1,4}): (.{1,100}?) \(UUID: ([^)\s]{1,80})\)", re.MULTILINE)
+MAX_GPUS = 1024
 _LINK = re.compile(
     r"[ \t]{0,20}Link (\d{1,4}): (?:(\d{1,6}(?:\.\d{1,6})?) GB/s|(<inactive>))", re.IGNORECASE
 )
@@ -59,6 +60,8 @@ def parse(text: str) -> list[Links]:
         elif gpus:
             gpus[-1].all_inactive |= bool(_ALL_INACTIVE.search(line))
             gpus[-1].unsupported |= bool(_UNSUPPORTED.search(line))
+    if len(gpus) > MAX_GPUS:
+        raise Unreadable(f"The list is over the limit of {MAX_GPUS} GPUs.")
     if not gpus and text.strip():
         raise Unreadable(f"`nvidia-smi nvlink -s` lists no GPU: {excerpt(text, 80)}")
     return gpus

@@ -21,6 +21,7 @@ SYSFS = Command(
 )
 IBSTAT = Command("ibstat", argv=("ibstat",))
 
+MAX_PORTS = 1024
 _CARD = re.compile(r"^[ \t]*CA '([^'\n]{1,64})'", re.MULTILINE)
 _PORT = re.compile(r"^[ \t]*Port (\d{1,3}):", re.MULTILINE)
 _PORT_FILE = re.compile(rf"{_ROOT}/([^/]+)/ports/(\d+)/state")
@@ -58,6 +59,8 @@ def looks_like(head: str) -> bool:
 
 def parse_ibstat(text: str) -> Ports:
     _, *cards = _CARD.split(text)
+    if len(_PORT.findall(text)) > MAX_PORTS:
+        raise Unreadable(f"The list is over the limit of {MAX_PORTS} ports.")
     ports = []
     for device, card in zip(cards[::2], cards[1::2]):
         about, *blocks = _PORT.split(card)
