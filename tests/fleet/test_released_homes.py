@@ -1,0 +1,34 @@
+"""Homes as each released schema wrote them. Never remake one: add another."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hostbench.times import utc_now
+from hostbench_fleet import ledger
+from hostbench_fleet.launching import footprint
+from hostbench_fleet.store import schema
+from support import smi
+
+RELEASED = Path(__file__).with_name("released")
+
+
+@pytest.mark.parametrize("version", range(1, len(schema.MIGRATIONS) + 1))
+def test_it_opens_whole(cli, version):
+    shutil.unpack_archive(RELEASED / f"schema-{version}.tar.xz", cli.home.path)
+    assert cli.quarantined_ids() == {"a", "by-hand", smi.uuid(4)}
+    (row,) = cli("rank", "--json").json["rows"]
+    assert (row["boot_success"]["value"], row["obtainability"]["n"]) == (0.75, 5)
+    assert row["mtbf_gpu_hours"]["value"] == 80
+    shown = cli("hosts", "show", "a", "--raw", "--json").json
+    assert (shown["status"], len(shown["gpus"]), shown["versions"]["driver"]) == (
+        "fail",
+        8,
+        "575.57.08",
+    )
+    assert any("<remapped_row_failure>Yes<" in each["stdout"] for each in shown["evidence"])
+    assert footprint.read(cli.home).accounts[0].provider == "aws"
+    with ledger.changing(cli.home, utc_now()):  # Takes in the spool.
+        pass
+    assert cli.quarantined_ids() == {"a", "b", "by-hand", smi.uuid(4)}
