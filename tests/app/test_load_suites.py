@@ -3,6 +3,8 @@
 import pytest
 
 from support import gpu_libraries, needs, outputs, smi
+from support.cli import finish
+from support.sshd import new_key
 
 QUICK = """[checks]
 grace_seconds = 0
@@ -191,3 +193,22 @@ def test_a_users_own_check_is_a_load_unless_it_says_otherwise(cli, node):
     cli.configure(QUICK + own)
     assert check(cli, "passive")[1]["own"]["status"] == "deferred"
     assert measured(check(cli, "passive", "--exclusive")[1]["own"]) == {"speed": 12.5}
+
+
+def test_a_load_over_ssh_ends_when_its_controller_is_killed(cli, sshd, own_user_folder, tmp_path):
+    sshd.authorize(new_key(own_user_folder / ".ssh/id_ed25519"))
+    mark = tmp_path / "pid"
+    script = f"echo $$ > {mark}.new; mv {mark}.new {mark}; exec sleep 600"
+    cli.configure(
+        f'[ssh]\nhost_keys = "accept-new"\n[checks.suites]\nmine = []\n[checks.custom.own]\n'
+        f'command = ["sh", "-c", "{script}"]\nsuites = ["mine"]\ndeadline_seconds = 600'
+    )
+    cli("hosts", "add", "far", "--via", sshd.via)
+    controller = cli.start("check", "far", "--suite", "mine", "--exclusive")
+    try:
+        needs.wait_for(mark.exists)
+        assert needs.is_running(int(mark.read_text()))
+    finally:
+        controller.kill()
+        finish(controller)
+    needs.wait_for(lambda: not needs.is_running(int(mark.read_text())))

@@ -7,7 +7,7 @@ from hostbench_app import figures, ranking_notes
 from hostbench_app.dashboard.charts import interval_chart
 from hostbench_fleet.home import Home
 from hostbench_fleet.ranking.cost import Job
-from hostbench_fleet.ranking.rank import Ranking, Row, rank
+from hostbench_fleet.ranking.rank import MIN_BOOTS, Ranking, Row, rank
 
 _JOB_SIZES = (1, 8, 64, 256, 1024, 4096, 16384)
 
@@ -35,6 +35,9 @@ def page(home: Home) -> None:
         _best_value(by_cost)
     with right:
         _most_reliable(by_reliability)
+    st.caption(
+        rf"Bars are 95% intervals. \* marks a provisional type, with under {MIN_BOOTS} boots."
+    )
     _table(by_cost, [_cost_cells(row) for row in by_cost.rows])
     _table(by_reliability, [_reliability_cells(row) for row in by_reliability.rows])
 
@@ -75,7 +78,7 @@ def _most_reliable(ranking: Ranking) -> None:
 def _table(ranking: Ranking, cells: list[dict[str, object]]) -> None:
     st.subheader(ranking_notes.heading(ranking))
     st.dataframe(pd.DataFrame(cells), hide_index=True, height="content")
-    st.caption(f"Data from {ranking_notes.period(ranking)}. Brackets and bars are 95% intervals.")
+    st.caption(f"Data from {ranking_notes.period(ranking)}. Brackets are 95% intervals.")
     st.caption("  \n".join(line.replace("*", r"\*") for line in ranking_notes.notes(ranking)))
 
 

@@ -12,6 +12,7 @@ from hostbench.tools import host_facts, nvidia_smi, nvlink
 from hostbench.tools.nvlink import Links
 
 _BOARD, _SWITCHED_LINKS = 8, 12
+_MAY_BE_NORMAL = "Normal for an unbridged card or part of a host. If it is neither, reboot."
 _NEXT_STEP = "Reboot the host; replace it if the links stay down."
 
 
@@ -39,32 +40,29 @@ def judge_links(seen: Observation, listed: list[Links]) -> Judgement:
         yield Measurement("nvlinks_active", len(each.speeds_gb_s), each.gpu.index)
     for each in short:
         yield from _judge_short(seen, each, gpus, host_wide=len(short) > len(gpus) / 2)
-    speeds = {each.gpu: min(each.speeds_gb_s) for each in gpus if each.speeds_gb_s}
-    fastest = max((speed for each in gpus for speed in each.speeds_gb_s), default=0)
-    for gpu, speed in speeds.items():
-        if speed < fastest * (1 - peers.COMPUTE_TOLERANCE):
-            message = f"an NVLink runs at {speed:g} GB/s, and others at {fastest:g}."
-            yield finding("nvlink_slow", "warn", "hardware", message, "watch", gpu)
+    linked = [each for each in gpus if each.speeds_gb_s]
+    yield from _judge_speeds(linked)
     if cut:
         raise Unreadable("The NVLink list is cut short.")
-    if (
-        not speeds
-        and not short
-        and len(gpus) >= _BOARD
-        and not any(identify_gpu(None, each.name) for each in gpus)
-    ):
-        message = f"No NVLink is up on {len(gpus)} GPUs of a model that the catalogue lacks."
-        yield finding(
-            "nvlink_down",
-            "warn",
-            "unknown",
-            message,
-            "Normal for unbridged cards. Otherwise reboot.",
-        )
-    if not speeds:
+    if not linked:
+        yield from _judge_unlinked(gpus)
         raise DoesNotApply("No NVLink is in use: there is none, no bridge, or MIG is on.")
-    links = sum(len(each.speeds_gb_s) for each in gpus)
-    yield f"{counted(links, 'link')} up on {counted(len(speeds), 'GPU')}."
+    links = sum(len(each.speeds_gb_s) for each in linked)
+    yield f"{counted(links, 'link')} up on {counted(len(linked), 'GPU')}."
+
+
+def _judge_speeds(linked: list[Links]) -> Judgement:
+    fastest = max((max(each.speeds_gb_s) for each in linked), default=0)
+    for each in linked:
+        if (speed := min(each.speeds_gb_s)) < fastest * (1 - peers.COMPUTE_TOLERANCE):
+            message = f"an NVLink runs at {speed:g} GB/s, and others at {fastest:g}."
+            yield finding("nvlink_slow", "warn", "hardware", message, "watch", each.gpu)
+
+
+def _judge_unlinked(gpus: list[Links]) -> Judgement:
+    if len(gpus) >= _BOARD and not any(identify_gpu(None, each.name) for each in gpus):
+        message = f"No NVLink is up on {len(gpus)} GPUs of a model that the catalogue lacks."
+        yield finding("nvlink_down", "warn", "unknown", message, _MAY_BE_NORMAL)
 
 
 def _built_in(links: Links) -> int:
@@ -85,26 +83,25 @@ def _is_cut(last: Links, gpus: list[Links]) -> bool:
 def _judge_short(seen: Observation, links: Links, gpus: list[Links], host_wide: bool) -> Judgement:
     down = f" (inactive: {', '.join(map(str, links.inactive[:18]))})" * bool(links.inactive)
     message = f"{len(links.speeds_gb_s)} of its {_wanted(links, gpus)} NVLinks are up{down}."
-    # A VM with part of a host may rightly see no link at all, or only those to its own GPUs.
-    uneven = len({len(each.speeds_gb_s) for each in gpus}) > 1
-    superchips = any(gpu.model and gpu.model.form == "superchip" for gpu in seen.listed_gpus)
-    whole_board = seen.has_nvswitch or len(gpus) >= _BOARD or superchips
-    # Part of a V100's mesh is uneven by design, and so is a host with only some cards bridged.
-    switched = _built_in(links) >= _SWITCHED_LINKS and uneven
-    unlisted_board = (
-        uneven
-        and _wanted(links, gpus) >= _SWITCHED_LINKS
-        and "PCIe" not in links.name
-        and "NVL" not in links.name
-    )
-    if switched or (whole_board and (_built_in(links) or unlisted_board)):
+    if _cannot_be_by_design(seen, links, gpus):
         found = finding(
             "nvlink_down", "fail", "hardware", message, _NEXT_STEP, links.gpu, host_wide=host_wide
         )
         yield Transient(found, settles=True)
     else:
-        next_step = "Normal for an unbridged card or part of a host. If it is neither, reboot."
-        yield finding("nvlink_down", "warn", "unknown", message, next_step, links.gpu)
+        yield finding("nvlink_down", "warn", "unknown", message, _MAY_BE_NORMAL, links.gpu)
+
+
+def _cannot_be_by_design(seen: Observation, links: Links, gpus: list[Links]) -> bool:
+    """A VM with part of a board may see no link, and part of a V100's mesh is uneven."""
+    uneven = len({len(each.speeds_gb_s) for each in gpus}) > 1
+    superchips = any(gpu.model and gpu.model.form == "superchip" for gpu in seen.listed_gpus)
+    whole_board = seen.has_nvswitch or len(gpus) >= _BOARD or superchips
+    switched = _wanted(links, gpus) >= _SWITCHED_LINKS
+    if _built_in(links):
+        return whole_board or (uneven and switched)
+    is_card = "PCIe" in links.name or "NVL" in links.name
+    return whole_board and uneven and switched and not is_card
 
 
 CHECK = Check("nvlink", (nvlink.COMMAND, nvidia_smi.COMMAND, host_facts.COMMAND), judge)
