@@ -6,17 +6,8 @@ import click
 from hostbench.errors import BadInput
 from hostbench_app import figures
 from hostbench_app.cli import reap, screen
-from hostbench_app.cli.common import (
-    COULD_NOT_TELL,
-    FAILURE_FOUND,
-    FiniteRange,
-    current_home,
-    exit_status,
-    json_option,
-    print_json,
-)
+from hostbench_app.cli.common import FiniteRange, current_home, exit_status, json_option, print_json
 from hostbench_app.documents import launch_document
-from hostbench_fleet.launching import reaper
 from hostbench_fleet.launching.attempt import Result
 from hostbench_fleet.launching.launcher import Launcher
 from hostbench_fleet.launching.plan import Plan, Wish
@@ -63,14 +54,11 @@ _EVENTS = {
 @json_option
 def command(yes: bool, as_json: bool, **wish: Any) -> int:
     """Launch instances, time their boot, check them, store the results and delete them."""
-    home = current_home()
-    launcher = Launcher(home, Wish(**wish))
+    launcher = Launcher(current_home(), Wish(**wish))
     _show_plan(launcher.plan)
     if not yes:
         _ask()
-    if reaper.has_leftovers(home):
-        reap.tell(reaper.reap(home), screen.note)
-    run = launcher.run(_progress)
+    run = launcher.run(_progress, lambda reaped: reap.tell(reaped, screen.note))
     if as_json:
         launches = [_document(result) for result in run.results]
         print_json(
@@ -86,7 +74,7 @@ def command(yes: bool, as_json: bool, **wish: Any) -> int:
                 f"{name} MAY STILL BE RUNNING. {result.not_deleted} Run `hostbench reap`.",
                 "bold red",
             )
-    return _exit_status(run)
+    return exit_status([run.status])
 
 
 def _show_plan(plan: Plan) -> None:
@@ -116,12 +104,11 @@ def _progress(launch: Launch, event: str) -> None:
 
 
 def _document(result: Result) -> dict[str, object]:
-    results = [each for report in result.reports for each in report.results]
     versions = result.reports[-1].versions if result.reports else {}
     return {
         **launch_document(result.launch, result.phases),
         "versions": versions,
-        "results": results,
+        "results": result.checks,
     }
 
 
@@ -135,10 +122,9 @@ def _show_run(run: Run) -> None:
             f", ready in {launch.boot_seconds:.0f} s" if launch.boot_seconds is not None else ""
         )
         screen.say(screen.text(name, "bold"), ": ", screen.status(launch.outcome), booted)
-        results = [each for report in result.reports for each in report.results]
-        screen.results(each for each in results if each.findings)
+        screen.results(each for each in result.checks if each.findings)
         if launch.detail and launch.detail not in (
-            f.message for each in results for f in each.findings
+            f.message for each in result.checks for f in each.findings
         ):
             screen.grid([[launch.detail]])
         for report in result.reports[1:]:
@@ -146,15 +132,3 @@ def _show_run(run: Run) -> None:
     left = sum(bool(result.not_deleted) for result in run.results)
     end = f"{left} not confirmed deleted." if left else "Nothing is left running."
     screen.say(f"Spent about {figures.dollars(run.usd)}. {end}")
-
-
-def _exit_status(run: Run) -> int:
-    """A possible leak outranks a failed boot, since it is the one that needs acting on."""
-    outcomes = {result.launch.outcome for result in run.results}
-    if "cancelled" in outcomes or any(result.not_deleted for result in run.results):
-        return COULD_NOT_TELL
-    later = [report.status for result in run.results for report in result.reports[1:]]
-    if "boot_failed" in outcomes or "fail" in later:
-        return FAILURE_FOUND
-    cut_short = any(result.launch.detail for result in run.results)
-    return exit_status(later) if outcomes == {"ok"} and not cut_short else COULD_NOT_TELL

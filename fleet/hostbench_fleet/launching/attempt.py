@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hostbench.observation import Expected
+from hostbench.records import CheckResult, Status, combine
 from hostbench.text import excerpt
 from hostbench_fleet.examine import Examiner
 from hostbench_fleet.launching import outcome, teardown
@@ -49,6 +50,18 @@ class Result:
     reports: tuple[Report, ...]
     # Why something of it may still exist.
     not_deleted: str | None
+
+    @property
+    def checks(self) -> list[CheckResult]:
+        return [each for report in self.reports for each in report.results]
+
+    @property
+    def status(self) -> Status:
+        if self.launch.outcome == "boot_failed":
+            return "fail"
+        # An `ok` launch has a detail only if a later suite was cut short.
+        whole = self.launch.outcome == "ok" and not self.launch.detail
+        return combine(["pass" if whole else "error", *(r.status for r in self.reports[1:])])
 
 
 class Attempt:

@@ -9,6 +9,7 @@ from hostbench.times import utc_now
 from hostbench_fleet import ledger
 from hostbench_fleet.config import load_config, ssh_config_file
 from hostbench_fleet.home import Home
+from hostbench_fleet.launching import reaper
 from hostbench_fleet.launching.access import OverSsh
 from hostbench_fleet.launching.plan import MAX_INSTANCES, Wish, make_plan
 from hostbench_fleet.launching.run import Outside, Run, carry_out
@@ -32,7 +33,12 @@ class Launcher:
         accounts = {order.account for order in self.plan.orders}
         self._clouds = {account: clouds.connect(account) for account in accounts}
 
-    def run(self, tell: Callable[[Launch, str], None]) -> Run:
+    def run(
+        self, tell: Callable[[Launch, str], None], tell_reaped: Callable[[reaper.Reaped], None]
+    ) -> Run:
+        """First deletes what earlier launches left behind."""
+        if reaper.has_leftovers(self._home):
+            tell_reaped(reaper.reap(self._home))
         with ledger.changing(self._home, utc_now()):  # Its lock lets only one launch make the key.
             public_key = ensure_key(self._home.ssh_key)
         return asyncio.run(self._run(Outside(self._clouds, self._access, public_key, tell=tell)))

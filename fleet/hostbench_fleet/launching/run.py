@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from hostbench.ids import new_id
+from hostbench.records import Status, combine
 from hostbench_fleet import ledger
 from hostbench_fleet.checking import quarantined_gpus
 from hostbench_fleet.examine import Examiner
@@ -47,6 +48,13 @@ class Run:
     def usd(self) -> float:
         """Of the instances whose deletion is confirmed."""
         return sum(result.launch.usd or 0.0 for result in self.results)
+
+    @property
+    def status(self) -> Status:
+        """A possible leak outranks a failed boot, since it is the one that needs acting on."""
+        if any(each.not_deleted or each.launch.outcome == "cancelled" for each in self.results):
+            return "error"
+        return combine(each.status for each in self.results)
 
 
 async def carry_out(home: Home, plan: Plan, clock: ledger.Clock, outside: Outside) -> Run:
