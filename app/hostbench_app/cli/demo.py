@@ -1,4 +1,6 @@
 import shlex
+import shutil
+import sysconfig
 
 import click
 from rich.progress import Progress
@@ -45,6 +47,8 @@ def _show(home: Home, ranking: Ranking) -> None:
     rank.show(ranking)
     entries = quarantine_file.read(home.quarantine_file, utc_now())["entries"]
     screen.say(f"\nThe quarantine list has {len(entries)} entries. To look around:")
+    if not shutil.which("hostbench"):  # As under `make demo`, which activates no venv.
+        screen.say(f'  export PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"')
     screen.say(f"  export HOSTBENCH_HOME={shlex.quote(str(home.path))}")
     for each in ("rank --by reliability", "rank --gpus 1024", "quarantine list", "hosts list"):
         screen.say(f"  hostbench {each}")
