@@ -10,13 +10,9 @@ import duckdb
 
 from hostbench.errors import BadInput, CouldNotTell
 from hostbench_fleet.home import Home
-from hostbench_fleet.store import giving_way, leftovers, locks, schema, trouble
+from hostbench_fleet.store import attaching, giving_way, leftovers, locks, schema, trouble
 from hostbench_fleet.store.session import Session
 
-_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
-    "autoinstall_known_extensions": False,
-    "storage_compatibility_version": "v1.5.0",
-}
 _OUTSIDER_WAIT_SECONDS = 2.0
 # DuckDB begins a file with three headers, of a page each.
 _UNFINISHED_SIZES = 0, 4096, 8192
@@ -40,7 +36,7 @@ def reading(home: Home) -> Iterator[Session]:
         with writing(home) as db:
             yield db
         return
-    with duckdb.connect(config=_SETTINGS) as connection:
+    with duckdb.connect(config=attaching.SETTINGS) as connection:
         _migrate(db := Session(connection), 0)
         yield db
 
@@ -64,6 +60,8 @@ def reading_even_if_held(home: Home) -> Iterator[Session]:
 @contextlib.contextmanager
 def writing(home: Home) -> Iterator[Session]:
     """For `ledger`, which also keeps `quarantine.json` in step. Others write through that."""
+    if "?" in str(home.path.absolute()):
+        raise BadInput(f"DuckDB cannot write under a path with a ?. Move the home {home.path}.")
     try:
         home.path.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -140,11 +138,11 @@ def _open(home: Home, *, write: bool) -> Iterator[Session]:
     with trouble.explained(home), locks.turn(home.path, write=write):
         if write:
             _prepare_to_write(home)
-        with _connect(home, write) as connection:
-            # In some processes DuckDB would draw a bar on stdout, amid our JSON.
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            with giving_way.watched(home.path, None if write else connection.interrupt):
-                yield Session(connection)
+        with (
+            _connect(home, write) as connection,
+            giving_way.watched(home.path, None if write else connection.interrupt),
+        ):
+            yield Session(connection)
 
 
 def _prepare_to_write(home: Home) -> None:
@@ -156,11 +154,17 @@ def _prepare_to_write(home: Home) -> None:
             _version(home, Session(connection))
 
 
-def _connect(home: Home, write: bool) -> duckdb.DuckDBPyConnection:
+@contextlib.contextmanager
+def _connect(home: Home, write: bool) -> Iterator[duckdb.DuckDBPyConnection]:
+    with contextlib.ExitStack() as stack:
+        yield _once_free(home, write, stack)
+
+
+def _once_free(home: Home, write: bool, stack: contextlib.ExitStack) -> duckdb.DuckDBPyConnection:
     until = time.monotonic() + _OUTSIDER_WAIT_SECONDS
     while True:
         try:
-            return duckdb.connect(home.database, read_only=not write, config=_SETTINGS)
+            return stack.enter_context(attaching.connection(home.database, write=write))
         except duckdb.IOException as error:
             if "Could not set lock" not in str(error):
                 raise
