@@ -42,18 +42,22 @@ def judge(seen: Observation) -> Judgement:
 
 def judge_ports(seen: Observation, found: Ports) -> Judgement:
     active = [port for port in found.ports if port.is_active]
-    were_active = seen.recall(_ACTIVE) or []
-    yield Remember(_ACTIVE, sorted({*were_active, *map(str, active)}))
-    lost = [name for name in were_active if name not in map(str, active)]
+    names, were_active = set(map(str, active)), seen.recall(_ACTIVE) or []
+    yield Remember(_ACTIVE, sorted(names.union(were_active)))
+    lost = [name for name in were_active if name not in names]
     if lost and not found.panic:
         message = f"No longer active: {', '.join(lost)}."
         yield Transient(
             finding("rdma_port_lost", "fail", "hardware", message, _NEXT_STEP, host_wide=True),
             settles=True,
         )
+    rates = {
+        kind: sorted(each.rate_gbit_s for each in active if _kind(each) == kind)
+        for kind in set(map(_kind, found.ports))
+    }
     for port in found.ports:
         if str(port) not in lost:
-            yield from _judge_port(port, [each for each in active if _alike(each, port)])
+            yield from _judge_port(port, rates[_kind(port)])
     yield from _judge_counters(seen, active)
     if found.panic:
         raise Unreadable(f"ibstat gave up, so some ports were not seen: {found.panic}")
@@ -63,12 +67,12 @@ def judge_ports(seen: Observation, found: Ports) -> Judgement:
     yield f"{len(active)} of {counted(len(found.ports), 'port')} active."
 
 
-def _alike(one: Port, other: Port) -> bool:
-    return (one.card, one.link_layer) == (other.card, other.link_layer)
+def _kind(port: Port) -> tuple[str, str]:
+    return port.card, port.link_layer
 
 
-def _judge_port(port: Port, active_siblings: list[Port]) -> Judgement:
-    rates = sorted(each.rate_gbit_s for each in active_siblings)
+def _judge_port(port: Port, rates: list[float]) -> Judgement:
+    """`rates` are of the active ports of its kind, and rise."""
     usual = rates[len(rates) // 2] if rates else 0
     in_fabric = port.link_layer != "Ethernet" or usual >= _FABRIC_GBIT_S
     if in_fabric and not port.is_active:

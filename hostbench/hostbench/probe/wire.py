@@ -101,8 +101,11 @@ def _evidence(fields: dict[str, Any]) -> Evidence:
     well_typed = all(isinstance(value, _FIELD_TYPES[key]) for key, value in known.items())
     if not well_typed or known["ending"] not in get_args(Ending):
         raise TypeError("not evidence")
-    # JSON can spell half a surrogate pair, which nothing downstream could store.
-    texts = {
-        k: v.encode("utf-8", "replace").decode() for k, v in known.items() if isinstance(v, str)
-    }
-    return Evidence(**{**known, **texts, "argv": tuple(map(str, known["argv"]))})
+    texts = {key: _storable(value) for key, value in known.items() if isinstance(value, str)}
+    argv = tuple(_storable(str(each)) for each in known["argv"])
+    return Evidence(**{**known, **texts, "argv": argv})
+
+
+def _storable(text: str) -> str:
+    """JSON can spell half a surrogate pair, which nothing downstream could store."""
+    return text if text.isascii() else text.encode("utf-8", "replace").decode()

@@ -12,7 +12,8 @@ from hostbench.probe.command import Command
 from hostbench.probe.gpu_state import REASON_BITS
 from hostbench.records import GpuId
 from hostbench.text import excerpt
-from hostbench.tools.safe_xml import Leaves, leaves, parse_element
+from hostbench.tools import xml_forms
+from hostbench.tools.safe_xml import Leaves, cut_out
 
 ROOT = "nvidia_smi_log"
 REASON_PATH = "clocks_event_reasons/clocks_event_reason_"
@@ -125,14 +126,14 @@ class Snapshot:
 
 
 def parse(text: str) -> Snapshot:
-    root = parse_element(text, ROOT, drop=_DROPPED)
-    header = {each.tag: (each.text or "").strip() for each in root}
-    gpus = enumerate(root.findall("gpu"))
+    children = xml_forms.children(cut_out(text, ROOT, drop=_DROPPED))
+    header = {each.tag: each.text for each in children}
+    gpus = enumerate(each for each in children if each.tag == "gpu")
     return Snapshot(
         driver_version=text_at(header, "driver_version"),
         cuda_version=text_at(header, "cuda_version"),
         attached_gpus=_count(header, "attached_gpus"),
-        gpus=tuple(gpu_from(index, gpu.get("id"), leaves(gpu)) for index, gpu in gpus),
+        gpus=tuple(gpu_from(index, gpu.id, gpu.leaves) for index, gpu in gpus),
     )
 
 
@@ -160,7 +161,8 @@ def gpu_from(index: int, address: str | None, gpu: Leaves) -> Gpu:
     name = text_at(gpu, "product_name")
     device_id = (text_at(gpu, "pci/pci_device_id") or "").upper().removeprefix("0X")[:4]
     faulty = set(filter(is_fault_sign, set(gpu.values())))
-    signs = {path.rpartition("/")[2]: text for path, text in gpu.items() if text in faulty}
+    fields = gpu.items() if faulty else ()
+    signs = {path.rpartition("/")[2]: text for path, text in fields if text in faulty}
     return Gpu(
         id=GpuId(index, ids.gpu_uuid(text_at(gpu, "uuid")), ids.pci_address(address)),
         name=name,
@@ -185,7 +187,7 @@ def reasons_in_mask(mask: int) -> Leaves:
 
 
 def _fabric(gpu: Leaves) -> Fabric:
-    health = (path for path in gpu if path.startswith("fabric/health/"))
+    health = [path for path in gpu if "/health/" in path and path.startswith("fabric/health/")]
     return Fabric(
         state=text_at(gpu, "fabric/state"),
         status=text_at(gpu, "fabric/status"),
@@ -229,7 +231,8 @@ def _recovery_action(gpu: Leaves) -> str | None:
 
 
 def _clock_reasons(gpu: Leaves) -> frozenset[str] | None:
-    states = {match[1]: gpu[match[0]] for match in filter(None, map(_REASON.fullmatch, gpu))}
+    found = (_REASON.fullmatch(path) for path in gpu if "_reason_" in path)
+    states = {match[1]: gpu[match[0]] for match in found if match}
     if not {"Active", "Not Active"} & set(states.values()):
         return None
     return frozenset(reason for reason, state in states.items() if state == "Active")

@@ -51,8 +51,9 @@ def refuse_deep(document: Any) -> None:
     for _ in range(MAX_DEPTH):
         groups = (each.values() if isinstance(each, dict) else each for each in level)
         level = [each for group in groups for each in group if isinstance(each, (dict, list))]
-    if level:
-        raise _too_deep()
+        if not level:
+            return
+    raise _too_deep()
 
 
 def _too_deep() -> Unreadable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from hostbench.errors import Unreadable
@@ -13,7 +14,17 @@ MAX_DEPTH = 32
 Leaves = dict[str, str]
 
 
-def parse_element(text: str, root: str, drop: tuple[str, ...] = ()) -> ElementTree.Element:
+@dataclass(frozen=True)
+class Child:
+    """A child of the root."""
+
+    tag: str
+    id: str | None
+    text: str
+    leaves: Leaves
+
+
+def cut_out(text: str, root: str, drop: tuple[str, ...] = ()) -> str:
     """The one `root` element in `text`, without the elements named in `drop`.
 
     Whatever stands before it is ignored: a shell prompt, and any DTD, so no entity can expand.
@@ -28,15 +39,20 @@ def parse_element(text: str, root: str, drop: tuple[str, ...] = ()) -> ElementTr
         raise Unreadable(f"The XML is cut short: it has no {closing}.")
     for tag in drop:
         body = _without(body, tag)
+    return opening + body + closing
+
+
+def children(element: str) -> list[Child]:
+    """Of what `cut_out` gave."""
     try:
-        element = ElementTree.fromstring(opening + body + closing)
+        root = ElementTree.fromstring(element)
     except (ElementTree.ParseError, UnicodeError) as error:
         raise Unreadable(f"The XML is malformed: {str(error).partition(':')[0]}.") from error
-    _refuse_deep(element)
-    return element
+    _refuse_deep(root)
+    return [Child(e.tag, e.get("id"), (e.text or "").strip(), _leaves(e)) for e in root]
 
 
-def leaves(element: ElementTree.Element) -> Leaves:
+def _leaves(element: ElementTree.Element) -> Leaves:
     found: Leaves = {}
     _add_leaves(element, "", found)
     return found
@@ -60,7 +76,7 @@ def _without(text: str, tag: str) -> str:
 
 def _refuse_deep(root: ElementTree.Element) -> None:
     level = [root]
-    for _ in range(MAX_DEPTH):
-        level = [child for element in level for child in element]
+    for _ in range(MAX_DEPTH - 1):
+        level = [child for element in level for child in element if len(child)]
     if level:
         raise Unreadable(f"The XML nests deeper than the limit of {MAX_DEPTH} levels.")
