@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from pydantic_core import to_json
+
 from hostbench.probe.command import Evidence
 from hostbench.records import CheckResult, Finding, Status, combine
 from hostbench.tools.identity import Identity
@@ -18,6 +20,7 @@ from hostbench_fleet.store.rows import Alert, Console, Event, Host, InventoryGpu
 CONNECTION = "connection"
 # The one result of a report from tests across hosts, which no check of one host can repeat.
 NETWORK_CHECK = "cluster_network"
+CAUSES_BY_GRAVITY = ("hardware", "driver", "unknown", "config", "application")
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,7 @@ class Report:
 
 def gravity(cause: str, severity: str | None = None) -> tuple[int, bool]:
     """Sorts the graver first."""
-    causes = ("hardware", "driver", "unknown", "config", "application")
-    return causes.index(cause), severity != "critical"
+    return CAUSES_BY_GRAVITY.index(cause), severity != "critical"
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Batch:
 
 
 def pack_evidence(evidence: Iterable[Evidence]) -> bytes:
-    return zlib.compress(json.dumps([vars(each) for each in evidence]).encode())
+    return zlib.compress(to_json([vars(each) for each in evidence]))
 
 
 def unpack_evidence(packed: bytes) -> list[Evidence]:
