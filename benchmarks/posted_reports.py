@@ -1,7 +1,8 @@
 """What `watch` would post from each of many healthy 8-GPU H100 hosts."""
 
-import gzip
 import json
+import struct
+import zlib
 from datetime import datetime
 
 import h100_host
@@ -16,6 +17,8 @@ from hostbench.policy import Policy
 from hostbench.probe import wire
 from hostbench.times import rfc3339
 
+_GZIP = 16 + zlib.MAX_WBITS
+
 
 class Reports:
     def __init__(self, folder):
@@ -23,15 +26,32 @@ class Reports:
         seen = Observation(evidence, Expected(instance_type=find_type(h100_host.TYPE)))
         judged = judge_all(suites.checks_of("passive", Policy()), seen)
         document = json.loads(own_report.as_json("@host@", "passive", seen, judged))
-        document["hosts"][0].update(id="@id@", checked_at="@at@")
-        self.template = json.dumps(document)
+        (host,) = document.pop("hosts")
+        del host["id"], host["checked_at"]
+        # What changes comes last, so that the rest is compressed only once a host.
+        self._template = json.dumps({**document, "hosts": [host]}).removesuffix("}]}")
+        self._packed = {}
 
     def text(self, host: int, at: datetime) -> str:
-        own = {"@host@": f"node{host}", "@id@": new_id(at), "@at@": rfc3339(at, fraction=True)}
-        text = self.template.replace(h100_host.ID_MARK, f"{host:012x}")
-        for mark, value in own.items():
-            text = text.replace(mark, value)
-        return text
+        return self._start(host) + _end(at)
+
+    def prepare(self, host: int) -> None:
+        packer, start = zlib.compressobj(1, wbits=_GZIP), self._start(host).encode()
+        packed = packer.compress(start) + packer.flush(zlib.Z_FULL_FLUSH)
+        self._packed[host] = packed, zlib.crc32(start), len(start)
 
     def body(self, host: int, at: datetime) -> bytes:
-        return gzip.compress(self.text(host, at).encode(), 1)
+        """`text`, gzipped. Real hosts do that on processors of their own."""
+        if host not in self._packed:
+            self.prepare(host)
+        (start, crc, size), end = self._packed[host], _end(at).encode()
+        trailer = struct.pack("<II", zlib.crc32(end, crc), size + len(end))
+        return start + zlib.compress(end, wbits=-zlib.MAX_WBITS) + trailer
+
+    def _start(self, host: int) -> str:
+        named = self._template.replace("@host@", f"node{host}")
+        return named.replace(h100_host.ID_MARK, f"{host:012x}")
+
+
+def _end(at: datetime) -> str:
+    return f', "id": "{new_id(at)}", "checked_at": "{rfc3339(at, fraction=True)}"}}]}}'

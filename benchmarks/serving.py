@@ -17,6 +17,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
@@ -37,7 +38,7 @@ from support import needs, server  # noqa: E402
 
 ENTRIES = HOSTS = 2500
 LOOK_UP = "/v1/quarantine/check?id=listed-1234&id=i-0123456789abcdef0"
-WRK_SECONDS, ROUNDS = 2, 3
+WRK_SECONDS, ROUNDS, SCRAPE_SECONDS = 2, 3, 15
 BEGAN = utc_now()
 _EMPTY_SERVER = """
 import sys
@@ -51,18 +52,24 @@ listening.server_of(app, None).run([listening.listen("127.0.0.1", int(sys.argv[1
 """
 
 
+def gpu_of(name):
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, name)}"
+
+
 def listed_home(folder, history):
     home, now = Home(folder / "home"), utc_now()
     if history:
         shutil.copytree(history, home.path)
     names = [f"listed-{number}" for number in range(ENTRIES)]
     why = ("gpu_memory",), "A row could not be remapped.", "critical", "hardware", "Replace it."
+    when = None, now, now, now
     with ledger.changing(home, now) as db:
         db.set_meta(simulated="false")
         # The reference fleet's hosts cannot be reached, and must not be looked for.
         home.config_file.write_text("[sweep]\npassive = false\nactive = false\n")
         db.insert([Host(each, each, now, instance_id=f"i-{each}") for each in names])
-        db.insert([Quarantine(e, e, "host", None, None, *why, None, now, now, now) for e in names])
+        db.insert([Quarantine(e, e, "host", None, None, *why, *when) for e in names])
+        db.insert([Quarantine(gpu_of(e), e, "gpu", gpu_of(e), None, *why, *when) for e in names])
     return home
 
 
@@ -154,14 +161,25 @@ def busy_look_ups(served, idle_rate, minutes):
     return Row(work, median(ours), "a second", target, idle_rate, "the empty route, idle")
 
 
+def scrapes(served, posting):
+    """As Prometheus asks: the time of each, and whether it had the database's figures."""
+    while posting.is_alive():
+        began, scraped = time.monotonic(), served.get("/metrics").body
+        yield time.monotonic() - began, b"hostbench_database_readable 1" in scraped
+        posting.join(SCRAPE_SECONDS)
+
+
 def intake(served, reports, idle_rate, minutes):
+    for host in range(HOSTS):
+        reports.prepare(host)
     posting = Posting(served, reports, count := round(minutes * HOSTS))
     posting.start()
+    scraping = ThreadPoolExecutor(1).submit(list, scrapes(served, posting))
     yield busy_look_ups(served, idle_rate, minutes)
-    began, scraped = time.monotonic(), served.get("/metrics").body
-    whole = harness.Target("every figure", lambda _: b"hostbench_database_readable 1" in scraped)
-    yield Row("`/metrics` meanwhile", time.monotonic() - began, "s", whole)
     posting.join()
+    seconds, are_whole = zip(*scraping.result(), strict=True)
+    whole = harness.Target("every figure, each time", lambda _: all(are_whole))
+    yield Row("the slowest `/metrics` meanwhile", max(seconds), "s", whole)
     with database.reading(served.home) as db:
         (stored,) = db.query("SELECT count(*) AS n FROM reports WHERE checked_at > ?", BEGAN)
     assert stored["n"] > len(posting.answers)
@@ -179,7 +197,7 @@ def intake(served, reports, idle_rate, minutes):
 
 def rows(folder):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--history", type=Path, metavar="HOME")
     given, reports = parser.parse_args(), Reports(folder)
     with server.Server(listed_home(folder, given.history)) as served:

@@ -18,7 +18,7 @@ from hostbench_fleet.examine import Examiner
 from hostbench_fleet.home import Home
 from hostbench_fleet.store import database
 from hostbench_fleet.store.batch import Report
-from hostbench_fleet.store.rows import Host, HostState, Quarantine
+from hostbench_fleet.store.rows import Host, HostState
 from hostbench_fleet.store.session import Session
 from hostbench_providers.transports.base import Transport
 from hostbench_providers.transports.host_keys import KnownHosts
@@ -29,6 +29,10 @@ from hostbench_providers.transports.via import ExecTarget, parse_via
 
 # sshd starts dropping at ten unauthenticated connections, and a jump host sees all of ours.
 CONCURRENT_HOSTS = 10
+_LISTED_HARDWARE = """
+    SELECT host_id, list(hardware_id) AS ids FROM quarantines
+    WHERE ended_at IS NULL AND hardware_id IS NOT NULL GROUP BY ALL
+"""
 _FATES = """
     SELECT r.id, fate FROM reports r JOIN (
         SELECT id AS host_id, held_by AS fate FROM held_back
@@ -101,8 +105,9 @@ async def check(
     return dict(zip(chosen, await asyncio.gather(*map(check_one, chosen)), strict=True))
 
 
-def quarantined_hardware(db: Session) -> list[Quarantine]:
-    return db.select(Quarantine, "ended_at IS NULL AND hardware_id IS NOT NULL")
+def quarantined_hardware(db: Session) -> dict[str, list[str]]:
+    """The ids of GPUs and physical hosts, by the host in which each failed."""
+    return {row["host_id"]: row["ids"] for row in db.query(_LISTED_HARDWARE)}
 
 
 def expectations(
@@ -110,14 +115,14 @@ def expectations(
 ) -> dict[Host, Expected]:
     states = {state.id: state for state in db.among(HostState, "id", [host.id for host in chosen])}
     listed = quarantined_hardware(db)
-    listed_ids = frozenset(str(row.hardware_id) for row in listed)
+    listed_ids = frozenset[str]().union(*listed.values())
 
     def of(host: Host) -> Expected:
-        own = tuple(str(row.hardware_id) for row in listed if row.host_id == host.id)
+        own = listed.get(host.id)
         return Expected(
             instance_type=instance_types().get(host.type or ""),
             gpus=tuple(gpu.id for gpu in states[host.id].gpus) if host.id in states else (),
-            quarantined_ids=listed_ids.difference(own),
+            quarantined_ids=listed_ids.difference(own) if own else listed_ids,
             physical_host_id=host.physical_host_id,
             policy=policy,
             memory=states[host.id].memory if host.id in states else {},

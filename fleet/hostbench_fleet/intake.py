@@ -1,6 +1,6 @@
 """Takes a batch into the store, with all that follows from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -28,7 +28,10 @@ from hostbench_fleet.store.session import Session
 REAPED = "Reaped before it had an outcome."
 
 
-def take_in(db: Session, batch: Batch, now: datetime) -> None:
+def take_in(
+    db: Session, batch: Batch, now: datetime, packed: Mapping[str, bytes] | None = None
+) -> None:
+    """`packed` has, by report, any evidence that was compressed beforehand."""
     if db.select(Write, "id = ?", batch.id):
         return
     db.insert([Write(batch.id)])
@@ -42,7 +45,7 @@ def take_in(db: Session, batch: Batch, now: datetime) -> None:
     db.replace(batch.hosts)
     reports = identities.follow(db, sorted(batch.reports, key=lambda report: report.checked_at))
     db.insert([_stored(report) for report in reports])
-    db.insert([StoredEvidence(r.id, pack_evidence(r.evidence)) for r in reports if r.evidence])
+    db.insert([_evidence(report, packed or {}) for report in reports if report.evidence])
     db.insert([each for report in reports for each in _measurements(report)])
     progress.rewind(db, reports, now)
     if current := [report for report in reports if not report.late]:
@@ -119,6 +122,10 @@ def _stored(report: Report) -> StoredReport:
         hot=heat.is_hot(report.results),
         throttled=heat.is_throttled(report.results),
     )
+
+
+def _evidence(report: Report, packed: Mapping[str, bytes]) -> StoredEvidence:
+    return StoredEvidence(report.id, packed.get(report.id) or pack_evidence(report.evidence))
 
 
 def _measurements(report: Report) -> list[StoredMeasurement]:

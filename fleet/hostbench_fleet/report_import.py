@@ -131,7 +131,8 @@ def _take_in(
         reports.append(
             _judged(sent, host, expected, sent.checked_at < latest.get(host.id, sent.checked_at))
         )
-    intake.take_in(db, Batch(turn[0].id, reports=reports, sweep=sweep), now)
+    packed = {each.id: each.packed for each in turn}
+    intake.take_in(db, Batch(turn[0].id, reports=reports, sweep=sweep), now, packed)
     return reports
 
 

@@ -15,6 +15,7 @@ from hostbench.observation import Expected, Observation
 from hostbench.probe.wire import evidence_from
 from hostbench.text import read_chunks
 from hostbench_fleet import hosts
+from hostbench_fleet.store.batch import pack_evidence
 
 MAX_CHARS = 256 * 2**20
 MAX_CLOCK_LEAD = timedelta(minutes=10)
@@ -46,6 +47,10 @@ class Sent(BaseModel):
     @cached_property
     def gpu_uuids(self) -> list[str]:
         return [gpu.id.uuid for gpu in self.seen.listed_gpus if gpu.id.uuid]
+
+    @cached_property
+    def packed(self) -> bytes:
+        return pack_evidence(self.seen.evidence.values())
 
 
 class _Document(BaseModel):
@@ -99,8 +104,8 @@ def _documents(stream: IO[bytes]) -> Iterator[Any]:
 
 def _validate(sent: Sent, now: datetime) -> None:
     hosts.require_valid_name(sent.host)
-    # Parsing the evidence takes longest, and is best done before the database is held.
-    _ = sent.gpu_uuids
+    # These take longest, and are best done before the database is held.
+    _ = sent.gpu_uuids, sent.seen.identity, sent.packed
     if sent.type:
         find_type(sent.type)
     # It would make every honest report until then count as late.

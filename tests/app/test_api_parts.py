@@ -12,7 +12,7 @@ import pytest
 
 from hostbench.connection import WRITE_TOKEN
 from hostbench.errors import BadInput, CouldNotTell
-from hostbench_app.api import application, bodies, groups, listening, metrics
+from hostbench_app.api import application, bodies, errors, groups, listening, metrics
 from hostbench_app.api.access import Access
 from hostbench_app.api.groups import Groups
 from hostbench_app.api.lanes import Lane
@@ -184,3 +184,33 @@ def test_an_answer_does_not_wait_for_an_acknowledgement():
         ours.accept()[0] as accepted,
     ):
         assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
+
+
+def test_a_large_fleets_metrics_are_renewed_behind_a_scrape(home, monkeypatch):
+    monkeypatch.setattr(metrics, "_MANY_HOSTS", 1)
+    monkeypatch.setattr(metrics, "_READ_SECONDS", 60)
+    monkeypatch.setattr(metrics, "_RENEWED_SECONDS", 0)
+    source = metrics.Metrics(home, CurrentList(home), [])
+
+    async def scrape_and_renew():
+        scraped = await source.scrape()
+        await source._renewal
+        return scraped
+
+    store(home, hosts=[host("first")])
+    asyncio.run(source.scrape())
+    store(home, hosts=[host("second")])
+    with contextlib.closing(source._side):
+        assert b'"second"' not in asyncio.run(scrape_and_renew())
+        home.database.unlink()
+        assert b'"second"' in asyncio.run(scrape_and_renew())
+        assert b"hostbench_database_readable 0" in asyncio.run(source.scrape())
+
+
+def test_a_flood_of_refusals_is_counted_and_not_logged(caplog):
+    refusals = errors._Refusals()
+    for status in [503] * (errors.MAX_LINES + 7) + [422]:
+        refusals.log(status, "a host", "Why.")
+    refusals._start_a_minute()
+    assert len(caplog.messages) == errors.MAX_LINES + 2
+    assert "422" in caplog.messages[-2] and caplog.messages[-1] == "7 more posts were answered 503."

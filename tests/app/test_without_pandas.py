@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 
-from hostbench_app.cli import without_pandas
+from hostbench_app import without_pandas
 from support.records import host, report, store
 
 _COMMAND_THEN_MODULES = """

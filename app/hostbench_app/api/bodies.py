@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from fastapi import HTTPException, Request
+from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
 from hostbench.errors import CouldNotTell, Unreadable
@@ -65,11 +66,11 @@ class Bodies:
 
 
 def parse_json(body: bytearray) -> Any:
-    if sum(map(body.count, b"[{,")) > MAX_SEPARATORS:
+    if len(body) > MAX_SEPARATORS and sum(map(body.count, b"[{,")) > MAX_SEPARATORS:
         limit = f"{MAX_SEPARATORS:,} commas and opening brackets"
         raise HTTPException(413, f"The body is over the limit of {limit}.")
     try:
-        document = json.loads(body)
+        document = _loads(body)
         refuse_deep(document if isinstance(document, dict | list) else [])
     except (RecursionError, Unreadable) as error:
         too_deep = f"The JSON nests deeper than the limit of {MAX_DEPTH} levels."
@@ -77,6 +78,14 @@ def parse_json(body: bytearray) -> Any:
     except ValueError as error:
         raise HTTPException(400, f"The body is not one JSON document: {error}.") from error
     return document
+
+
+def _loads(body: bytearray) -> Any:
+    """pydantic's parser takes half the time. Python's also reads a byte order mark and UTF-16."""
+    try:
+        return from_json(body)
+    except ValueError:
+        return json.loads(body)
 
 
 def _refuse_by_headers(request: Request) -> None:

@@ -1,6 +1,8 @@
 """Every refusal is `{"detail": text}`."""
 
 import logging
+import time
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -12,7 +14,32 @@ from fastapi.routing import APIRoute
 from hostbench.text import excerpt
 from hostbench_fleet.serving.schedules import cause_of
 
+# For each status, in a minute.
+MAX_LINES = 30
 _log = logging.getLogger("hostbench")
+
+
+class _Refusals:
+    """In an overload or an outage every host is refused, and would each add a line."""
+
+    def __init__(self) -> None:
+        self._since, self._counts = time.monotonic(), Counter[int]()
+
+    def log(self, status: int, sender: str, detail: str) -> None:
+        if time.monotonic() - self._since > 60:
+            self._start_a_minute()
+        self._counts[status] += 1
+        if self._counts[status] <= MAX_LINES:
+            _log.warning("Answered %d to a post from %s. %s", status, sender, detail)
+
+    def _start_a_minute(self) -> None:
+        for status, count in self._counts.items():
+            if count > MAX_LINES:
+                _log.warning("%d more posts were answered %d.", count - MAX_LINES, status)
+        self._since, self._counts = time.monotonic(), Counter()
+
+
+_refusals = _Refusals()
 
 
 class Route(APIRoute):
@@ -48,5 +75,5 @@ def _answer(request: Request, refusal: HTTPException) -> Response:
     # Not a 401: anyone at all could fill the log with those.
     if request.method == "POST" and status != 401:
         sender = request.client.host if request.client else "nowhere"
-        _log.warning("Answered %d to a post from %s. %s", status, sender, detail)
+        _refusals.log(status, sender, detail)
     return JSONResponse({"detail": detail}, status, refusal.headers)

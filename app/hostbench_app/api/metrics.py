@@ -1,11 +1,14 @@
 """What Prometheus scrapes. A figure that cannot be read is left out, and a gauge says so."""
 
+import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from prometheus_client import generate_latest
 from prometheus_client.core import (
@@ -21,6 +24,7 @@ from hostbench.errors import CouldNotTell
 from hostbench.text import excerpt
 from hostbench.times import utc_now
 from hostbench_app.api.lanes import Lane
+from hostbench_app.api.side_process import BUSY_ITEMS, SideProcess
 from hostbench_fleet.home import Home
 from hostbench_fleet.serving import readings
 from hostbench_fleet.serving.current_list import CurrentList, Listed
@@ -31,7 +35,8 @@ MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # Prometheus gives up after ten.
 _READ_SECONDS = 8
 # From this many, reading takes seconds, in which no report can be stored.
-_MANY_HOSTS, _MANY_LAUNCHES, _REUSED_SECONDS = 1000, 100_000, 60
+_MANY_HOSTS, _MANY_LAUNCHES = 1000, 100_000
+_RENEWED_SECONDS, _OLDEST_SECONDS = 60, 150
 _KIND = ["provider", "instance_type"]
 _log = logging.getLogger("hostbench")
 
@@ -47,32 +52,52 @@ class _Scrape(Collector):
 class Metrics:
     def __init__(self, home: Home, listing: CurrentList, schedules: Sequence[Schedule]) -> None:
         self._home, self._listing, self._schedules = home, listing, schedules
-        self._lane = Lane("the metrics", most=8, seconds=_READ_SECONDS)
+        self._lane, self._side = Lane("the metrics", most=8, seconds=_READ_SECONDS), SideProcess()
         self._highest: dict[Kind, Tally] = {}
-        self._figures, self._good_until = b"", 0.0
+        self._is_large = False
+        # Of a large fleet: its latest figures, and when they were read.
+        self._kept = b"", -math.inf
+        self._renewal: asyncio.Task[bytes] | None = None
 
     async def scrape(self) -> bytes:
-        try:
-            stored = await self._lane.run(self._of_database)
-        except Exception as error:
-            _log.error("metrics: %s", excerpt(cause_of(error), 1000))
-            stored = b""
+        stored = await self._stored()
         readable = _gauge("database_readable", "0 if its figures are left out.", bool(stored))
         families = [readable, *_of_schedules(self._schedules), *self._of_list()]
         return generate_latest(_Scrape(families)) + stored
 
+    async def _stored(self) -> bytes:
+        """A large fleet's are renewed behind the scrape, so that none waits for a busy database."""
+        figures, read_at = self._kept
+        if (age := time.monotonic() - read_at) > _OLDEST_SECONDS:
+            return await self._read()
+        if age > _RENEWED_SECONDS and (self._renewal is None or self._renewal.done()):
+            self._renewal = asyncio.create_task(self._read())
+        return figures
+
+    async def _read(self) -> bytes:
+        try:
+            return await self._lane.run(self._of_database)
+        except Exception as error:
+            _log.error("metrics: %s", excerpt(cause_of(error), 1000))
+            return b""
+
     def _of_database(self) -> bytes:
-        if time.monotonic() < self._good_until:
-            return self._figures
-        read = readings.read(self._home, utc_now())
+        figures, read_at = self._kept
+        if time.monotonic() - read_at <= _RENEWED_SECONDS:
+            return figures
+        try:
+            reading = partial(readings.read, self._home, utc_now())
+            read = self._side.call(reading, BUSY_ITEMS * self._is_large)
+        except Exception:
+            self._kept = b"", -math.inf
+            raise
         # A late event can change an outcome, and a counter that fell would be read as a restart.
         for kind, tally in read.tallies.items():
             self._highest[kind] = tally.at_least(self._highest.get(kind, tally))
         families = [_launches(self._highest), _boots(self._highest), *_of_fleet(read)]
-        self._figures = generate_latest(_Scrape(families))
-        if _is_large(read):
-            self._good_until = time.monotonic() + _REUSED_SECONDS
-        return self._figures
+        figures, self._is_large = generate_latest(_Scrape(families)), _is_large(read)
+        self._kept = figures, time.monotonic() if self._is_large else -math.inf
+        return figures
 
     def _of_list(self) -> Iterator[Metric]:
         listed: Listed | None = None
@@ -92,7 +117,8 @@ class Metrics:
 
 def _is_large(read: Readings) -> bool:
     launches = sum(sum(each.outcomes.values()) for each in read.tallies.values())
-    return len(read.quarantined) >= _MANY_HOSTS or launches >= _MANY_LAUNCHES
+    living = sum(read.states.values()) - read.states["gone"]
+    return living >= _MANY_HOSTS or launches >= _MANY_LAUNCHES
 
 
 def _of_schedules(schedules: Sequence[Schedule]) -> Iterator[Metric]:

@@ -13,9 +13,10 @@ from hostbench_app.api import bodies, schemas
 from hostbench_app.api.groups import Groups
 from hostbench_app.api.lanes import Lane
 from hostbench_app.api.reads import callers_fault, json_reply
-from hostbench_app.api.side_process import SideProcess
+from hostbench_app.api.side_process import Sealed, SideProcess
 from hostbench_fleet.engines import results
 from hostbench_fleet.home import Home
+from hostbench_fleet.ledger import FULL_BATCH_REPORTS
 from hostbench_fleet.report_import import Imported, import_reports
 from hostbench_fleet.report_reading import Sent, reports_of
 from hostbench_fleet.serving.built_probe import BuiltProbe
@@ -34,7 +35,7 @@ class Posts:
         self._home, self._listing, self._bodies = home, listing, bodies.Bodies()
         self._parser = Lane("the parser", most=bodies.MAX_POSTS, seconds=20)
         self._parsing, self._storing = SideProcess(), SideProcess()
-        self._reports = Groups(self._store_reports, schemas.MAX_REPORTS)
+        self._reports = Groups(self._store_reports, FULL_BATCH_REPORTS)
         self._events = Groups(self._store_events, 4 * events.MAX_EVENTS)
         self._results = Groups(self._store_results, _BATCHES_A_COMMIT)
 
@@ -82,10 +83,10 @@ class Posts:
             return self._listing.latest().simulated
         return False
 
-    def _read_reports(self, body: bytearray) -> list[Sent]:
+    def _read_reports(self, body: bytearray) -> list[Sealed[Sent]]:
         return self._parsing.call(partial(_reports_in, body))
 
-    def _store_reports(self, sent: list[Sent]) -> list[Imported]:
+    def _store_reports(self, sent: list[Sealed[Sent]]) -> list[Imported]:
         return self._storing.call(partial(_store_now, self._home, sent), len(sent))
 
     def _store_results(self, batches: list[Batch]) -> Sequence[Batch]:
@@ -107,12 +108,13 @@ def add_probe(router: APIRouter, home: Home) -> None:
         return Response(await lane.run(built.current), media_type="application/zip")
 
 
-def _reports_in(body: bytearray) -> list[Sent]:
+def _reports_in(body: bytearray) -> list[Sealed[Sent]]:
     document = bodies.parse_json(body)
     hosts = document.get("hosts") if isinstance(document, dict) else None
     if isinstance(hosts, list) and len(hosts) > schemas.MAX_REPORTS:
         raise HTTPException(413, f"The body is over the limit of {schemas.MAX_REPORTS} reports.")
-    return reports_of("The body", [document] if isinstance(document, dict) else [], utc_now())
+    sent = reports_of("The body", [document] if isinstance(document, dict) else [], utc_now())
+    return list(map(Sealed, sent))
 
 
 def _results_in(body: bytearray) -> list[Batch]:
@@ -120,8 +122,8 @@ def _results_in(body: bytearray) -> list[Batch]:
     return results.read(body, utc_now())
 
 
-def _store_now(home: Home, sent: list[Sent]) -> list[Imported]:
-    return import_reports(home, sent, utc_now(), posted=True)
+def _store_now(home: Home, sent: list[Sealed[Sent]]) -> list[Imported]:
+    return import_reports(home, [each.opened() for each in sent], utc_now(), posted=True)
 
 
 def _events_in(body: bytearray) -> list[LaunchEvent]:

@@ -3,6 +3,7 @@
 A quiet server never starts one. It ends when its pipe closes, so it never outlives the server.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -11,14 +12,26 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, Generic, TypeVar, cast
 
 from hostbench.errors import CouldNotTell
+from hostbench_app import without_pandas
 
 # The process starts once so many items come within so many seconds.
 BUSY_ITEMS, BUSY_SECONDS = 40, 10
+_NICENESS = 5
 
 T = TypeVar("T")
+
+
+class Sealed(Generic[T]):
+    """A value on its way from one such process to another, which the server need not unpack."""
+
+    def __init__(self, value: T) -> None:
+        self._pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+    def opened(self) -> T:
+        return cast(T, pickle.loads(self._pickled))
 
 
 class SideProcess:
@@ -33,8 +46,7 @@ class SideProcess:
         self._recent.extend([now := time.monotonic()] * items)
         is_busy = len(self._recent) == BUSY_ITEMS and now - self._recent[0] < BUSY_SECONDS
         if self._process is None and is_busy:
-            command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe)
+            self._process = _start()
         return cast(T, self._ask(self._process, work)) if self._process else work()
 
     def close(self) -> None:
@@ -49,10 +61,15 @@ class SideProcess:
             result, error = pickle.load(cast(IO[bytes], process.stdout))
         except (OSError, EOFError, pickle.UnpicklingError) as lost:
             self.close()
-            raise CouldNotTell("The server's process for reports ended. Try again.") from lost
+            raise CouldNotTell("A child process of the server ended. Try again.") from lost
         if error:
             raise error
         return result
+
+
+def _start() -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def _send(value: object, pipe: IO[bytes]) -> None:
@@ -67,7 +84,12 @@ def _outcome(work: Callable[[], object]) -> tuple[object, Exception | None]:
         return None, error
 
 
-def _serve() -> None:
+def serve() -> None:
+    # Where processors are short, look-ups come first.
+    os.nice(_NICENESS)
+    without_pandas.unless_needed(())
+    # Parsing makes many objects and no cycles, and the default would look for some all the time.
+    gc.set_threshold(50_000)
     # These reach the whole process group, and the server still has requests to finish.
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, signal.SIG_IGN)
@@ -78,7 +100,3 @@ def _serve() -> None:
             _send(_outcome(pickle.load(sys.stdin.buffer)), answers)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         os._exit(0)
-
-
-if __name__ == "__main__":
-    _serve()

@@ -12,7 +12,7 @@ import click
 
 from hostbench import __version__
 from hostbench.errors import BadInput, HostbenchError
-from hostbench_app.cli import without_pandas
+from hostbench_app import without_pandas
 from hostbench_app.cli.common import BAD_INPUT, COULD_NOT_TELL, FINE
 
 # Each is imported only when run, so that a look-up loads no database, SDK or dashboard.

@@ -129,7 +129,7 @@ def _commit(
     with ledger.changing(home, now) as db:
         db.insert(intents)
         home_id = footprint.widen(home, accounts, now).home_id
-        listed = frozenset(str(row.hardware_id) for row in quarantined_hardware(db))
+        listed = frozenset[str]().union(*quarantined_hardware(db).values())
         proven = frozenset(
             r["settings_id"] for r in db.query(_PROVEN_SETTINGS, plan.max_minutes * 60)
         )

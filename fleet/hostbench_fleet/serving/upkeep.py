@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
-from hostbench import quarantine_file
 from hostbench.errors import CouldNotTell
 from hostbench.text import excerpt
 from hostbench.times import utc_now
@@ -16,6 +15,7 @@ from hostbench_fleet.launching import reaper
 from hostbench_fleet.quarantine import alerting
 from hostbench_fleet.retention import tidying
 from hostbench_fleet.serving import enforcer
+from hostbench_fleet.serving.current_list import CurrentList
 from hostbench_fleet.serving.fabric import FabricSchedule
 from hostbench_fleet.serving.schedules import Schedule, cause_of
 from hostbench_fleet.serving.sweeps import SweepSchedule
@@ -41,7 +41,7 @@ def schedules(home: Home) -> list[Schedule]:
     return [
         Schedule("list", 20, partial(renew_list, home)),
         Schedule("reaper", 60, partial(reap, home)),
-        Schedule("alerts", 3, partial(send_alerts, home)),
+        Schedule("alerts", 3, partial(send_alerts, home, CurrentList(home))),
         Schedule("retention", 300, lambda: tidying.tidy(home, utc_now())),
         SweepSchedule(home, "passive"),
         SweepSchedule(home, "active"),
@@ -73,9 +73,9 @@ def reap(home: Home) -> Sequence[str]:
     return problems
 
 
-def send_alerts(home: Home) -> Sequence[str]:
+def send_alerts(home: Home, listing: CurrentList) -> Sequence[str]:
     """Nobody is woken for a simulated fault."""
-    if quarantine_file.load(home.quarantine_file).get("simulated"):
+    if listing.latest().simulated:
         return []
     return alerts.tend(home, utc_now())
 
