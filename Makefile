@@ -11,7 +11,7 @@ PYTEST := $(BIN)/pytest -q -n 4 --dist loadgroup
 demo: install
 	$(BIN)/hostbench demo $(ARGS)
 
-install: $(VENV)/.installed
+install: $(VENV)/.installed-for-$(CLOUDS)
 
 test: $(VENV)/.installed-dev
 	$(PYTEST) --quick $(ARGS)
@@ -43,13 +43,13 @@ $(VENV)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("hostbench needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
 
-$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
+$(VENV)/.installed-for-$(CLOUDS): pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) --editable '.[$(CLOUDS)]'
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/pyvenv.cfg
 	$(INSTALL) --editable '.[dev]'
-	touch $(VENV)/.installed $@
+	touch $(VENV)/.installed-for-aws $@
 
 $(VENV)/.installed-bench: $(VENV)/.installed-dev
 	$(INSTALL) --editable '.[dev,bench]'
