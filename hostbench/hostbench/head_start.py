@@ -15,6 +15,10 @@ from collections.abc import Iterator
 # Isolated, so that no file in the login folder can pose as a standard module.
 PYTHON_ARGUMENTS = ("-I", "-")
 SUITES = ("boot", "passive")
+# With these the probe runs another program than the one that was packed, or none.
+_UNUSUAL = frozenset(
+    ("admit", "watch", "--exclusive", "--state", "--deadline-seconds", "-h", "--help", "--version")
+)
 
 # By program.
 _started: dict[bytes, subprocess.Popen[bytes]] = {}
@@ -26,15 +30,20 @@ def file_of(suite: str) -> str:
 
 def start_python() -> subprocess.Popen[bytes]:
     pipe = subprocess.PIPE
-    return subprocess.Popen([sys.executable, *PYTHON_ARGUMENTS], stdin=pipe, stdout=pipe)
+    # The probe needs no site-packages. The scripts that it starts still have them.
+    return subprocess.Popen([sys.executable, "-S", *PYTHON_ARGUMENTS], stdin=pipe, stdout=pipe)
 
 
 @contextlib.contextmanager
-def probing(suite: str | None) -> Iterator[None]:
-    """Whatever goes wrong here is met again, and reported, when the probe starts as usual."""
+def probing(words: list[str]) -> Iterator[None]:
+    """Whatever goes wrong here is met again, and reported, when the probe starts as usual.
+
+    `words` are the command line's, which is not yet parsed.
+    """
+    suite = dict(zip(words, words[1:])).get("--suite", "passive")
     with contextlib.suppress(OSError):
-        if suite in SUITES and (program := pkgutil.get_data("hostbench", file_of(suite))):
-            _start(program)
+        if suite in SUITES and _UNUSUAL.isdisjoint(words):
+            _start(pkgutil.get_data("hostbench", file_of(suite)) or b"")
     try:
         yield
     finally:

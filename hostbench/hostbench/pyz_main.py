@@ -4,9 +4,7 @@ Python exits 1 on an uncaught error, which monitors read as a bad host. So this 
 everything, and keeps to syntax that any Python 3 can parse.
 """
 
-import json
 import os
-import pkgutil
 import sys
 
 _COULD_NOT_TELL = {"npd": 2, "nagios": 3, "prolog": 0}
@@ -19,10 +17,12 @@ def run() -> int:
     try:
         if sys.version_info[:2] < (3, 9):  # noqa: UP036
             raise RuntimeError("this needs Python 3.9 or later")
-        from hostbench.standalone import main
+        from hostbench import head_start
 
-        settings = json.loads(pkgutil.get_data("hostbench", "policy.json") or b"")
-        return main(sys.argv[1:], settings, on_trouble)
+        with head_start.probing(words):
+            from hostbench.standalone import main
+
+            return main(sys.argv[1:], on_trouble)
     except (Exception, KeyboardInterrupt) as error:
         sys.stderr.write("hostbench: could not check: " + repr(error) + "\n")
         if words[:1] == ["admit"] and "--fail-open" in words:

@@ -1,18 +1,18 @@
-"""The `.pyz`: checks the host that it runs on, with no store and nothing installed.
-
-Most is imported late, so that the probe starts first.
-"""
+"""The `.pyz`: checks the host that it runs on, with no store and nothing installed."""
 
 from __future__ import annotations
 
 import argparse
 import importlib
+import json
+import pkgutil
 import sys
-from typing import Any
 
-from hostbench import __version__, head_start
+from hostbench import __version__
 from hostbench.arguments import Parser
 from hostbench.errors import BadInput, HostbenchError
+from hostbench.policy import Policy, policy_from
+from hostbench.text import excerpt
 
 _BAD_INPUT, _COULD_NOT_TELL = 2, 3
 _COMMANDS = ("admit", "watch")
@@ -39,32 +39,28 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(arguments: list[str], settings: dict[str, Any], on_trouble: int | None) -> int:
+def main(arguments: list[str], on_trouble: int | None) -> int:
     """`on_trouble` is the exit status that the caller's monitor reads as "could not tell"."""
     try:
         if arguments and arguments[0] in _COMMANDS:
-            return _report(arguments[0], arguments[1:], settings)
-        return _check(_parser().parse_args(arguments), settings)
+            return _report(arguments[0], arguments[1:])
+        return _check(_parser().parse_args(arguments))
     except HostbenchError as error:
-        from hostbench.text import excerpt
-
         print(f"hostbench: {excerpt(str(error), 1000)}", file=sys.stderr)
         own = _BAD_INPUT if isinstance(error, BadInput) else _COULD_NOT_TELL
         return own if on_trouble is None else on_trouble
 
 
-def _report(name: str, arguments: list[str], settings: dict[str, Any]) -> int:
-    from hostbench.policy import policy_from
-
+def _report(name: str, arguments: list[str]) -> int:
     command = importlib.import_module(f"hostbench.reporting.{name}")
-    return int(command.main(arguments, policy_from(settings)))
+    return int(command.main(arguments, _policy()))
 
 
-def _check(options: argparse.Namespace, settings: dict[str, Any]) -> int:
-    # These change the probe's program from the one that was packed.
-    is_usual = not options.exclusive and (options.state, options.deadline_seconds) == (None, None)
-    with head_start.probing(options.suite if is_usual else None):
-        from hostbench import own_check
-        from hostbench.policy import policy_from
+def _check(options: argparse.Namespace) -> int:
+    from hostbench import own_check
 
-        return own_check.run(options, policy_from(settings))
+    return own_check.run(options, _policy())
+
+
+def _policy() -> Policy:
+    return policy_from(json.loads(pkgutil.get_data("hostbench", "policy.json") or b""))
