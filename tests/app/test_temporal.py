@@ -3,94 +3,37 @@
 The tests share one home and run in order, as each of these is costly to start.
 """
 
-import contextlib
 import os
 import shlex
 import signal
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
-from functools import partial
-from types import SimpleNamespace
 
 import pytest
-from temporalio.service import RPCError
 
 from hostbench.times import utc_now
 from hostbench_fleet import ledger
 from hostbench_fleet.config import load_config
-from hostbench_fleet.engines import sweeps, tending, weekly
-from hostbench_fleet.home import Home
+from hostbench_fleet.engines import sweeps, tending
 from hostbench_fleet.launching import footprint, reaper
 from hostbench_fleet.launching.watcher import LAUNCH_TAG, tags_of
 from hostbench_fleet.store.rows import Host, HostState, Launch, StoredReport
 from hostbench_fleet.sweeping import passive, sweeper
 from hostbench_fleet.sweeping.records import Reservation
-from hostbench_providers.transports.ssh import ensure_key
 from support import fleet, needs
 from support.cli import Cli
-from support.clouds.bench import serving
-from support.server import WRITE, Server
-from support.sshd import Sshd
-from support.standins import CLEAN_LOG, StandIns, xid_line
-from support.temporal import TEMPORAL_KEY, DevServer, Worker
+from support.standins import CLEAN_LOG, xid_line
+from support.temporal_site import LAUNCH, LEASE, QUEUE, WORDS, beside, running
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("temporal")]
-
-QUEUE, WORDS = "aws-private", "words-of-the-host"
-LAUNCH = ("launch", "aws/p5.48xlarge", "--max-cost", 100, "--yes", "--json")
-CHECKS = """[checks]
-skip = ["cuda_readback"]
-[checks.custom.stress]
-command = ["gpu-burn"]
-suites = ["loaded"]
-deadline_seconds = 20
-[checks.suites]
-loaded = ["stress"]
-[sweep]
-suite = "loaded"
-deep_suite = "loaded"
-"""
-LEASE = """[sweep.lease]
-acquire = ["sh", "-c", "echo acquire $HOSTBENCH_HOST >> leases"]
-release = ["sh", "-c", "echo release $HOSTBENCH_HOST >> leases"]
-"""
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory, cuda_library):
-    folder = tmp_path_factory.mktemp("temporal")
-    with contextlib.ExitStack() as stack:
-        patch = stack.enter_context(pytest.MonkeyPatch.context())
-        patch.setenv("HOME", str(folder))
-        stack.callback((temporal := DevServer(folder)).stop)
-        tools = StandIns(folder / "tools", cuda_library)
-        tools.script("gpu-burn", 'echo $$ >> "$0.starts"; [ ! -f "$0.slow" ] || exec sleep 15')
-        stack.callback((sshd := Sshd(folder / "sshd", tools.environment)).stop)
-        sshd.authorize(ensure_key(key := folder / "key"))
-        ec2 = stack.enter_context(serving("aws", patch, folder))
-        ec2.host_key, ec2.page_size = sshd.host_key, 50
-        (home := Home(folder / "home")).path.mkdir()
-        ssh = f'[ssh]\nuser = "{sshd.user}"\nport = {sshd.port}\nhost_keys = "accept-new"\n'
-        config = f"{temporal.toml(QUEUE)}{ec2.toml()}{ssh}{CHECKS}"
-        home.config_file.write_text(config + "passive = false\n")
-        server = Server(home)
-        workers = [Worker(folder / name, temporal, QUEUE, server.url, key) for name in "ab"]
-        for worker in workers:
-            stack.callback(lambda worker=worker: (worker.kill(), print(worker.log)))
-        stack.enter_context(server)
-        needs.wait_for(lambda: all(each.is_ready() for each in workers))
-        site = SimpleNamespace(**locals())
-        needs.wait_for(lambda: home.footprint.exists() and temporal.ask(partial(is_paused, site)))
+    with running(tmp_path_factory.mktemp("temporal"), cuda_library, workers=2) as site:
+        site.pause_schedule()
         yield site
-
-
-async def is_paused(site, client):
-    """Once `serve` has made its Schedule, so that it sweeps only when a test says."""
-    with contextlib.suppress(RPCError):
-        await schedule_of(site, client).pause()
-        return True
 
 
 @pytest.fixture
@@ -100,35 +43,8 @@ def cli(site, capsys):
 
 @pytest.fixture
 def hold_boots(site):
-    """Until it is called, cloud-init never ends."""
-    before = (script := site.tools.folder / "cloud-init").read_text()
-    (flag := site.tools.folder / "booting").touch()
-    head, _, body = before.partition("\n")
-    script.write_text(f'{head}\n[ ! -f {flag} ] || exec echo "status: running"\n{body}')
-    yield flag.unlink
-    script.write_text(before)
-
-
-def beside(helper, command):
-    """Signals go to the main thread, so the command has that."""
-    with ThreadPoolExecutor(1) as pool:
-        helping = pool.submit(helper)
-        ran = command()
-        helping.result()
-    return ran
-
-
-def living(site):
-    return [each for each in site.workers if each.process.poll() is None]
-
-
-def schedule_of(site, client):
-    return client.get_schedule_handle(weekly.name_of(footprint.read(site.home).home_id))
-
-
-def loads(site):
-    starts = site.tools.folder / "gpu-burn.starts"
-    return len(starts.read_text().split()) if starts.exists() else 0
+    with site.holding_boots() as let_go:
+        yield let_go
 
 
 def test_doctor_asks_each_queue_for_a_worker(cli, site):
@@ -152,7 +68,7 @@ def test_a_worker_killed_in_mid_launch_costs_no_host_and_leaks_none(cli, site, h
     launches, ec2 = ran.json["launches"], site.ec2
     assert (ran.status, [each["outcome"] for each in launches]) == (0, ["ok"] * 3), ran
     assert all(each["results"] and each["usd"] > 0 for each in launches)
-    needs.wait_for(lambda: not living(site)[0].waiting)
+    needs.wait_for(lambda: not site.living[0].waiting)
     checked = {each.host_id for each in fleet.rows(site.home, StoredReport, "status = 'pass'")}
     assert checked == {each["id"] for each in launches}
     # A boot that nobody watched to its end is not timed.
@@ -166,7 +82,7 @@ def test_a_worker_killed_in_mid_launch_costs_no_host_and_leaks_none(cli, site, h
 
 
 def test_ctrl_c_cancels_the_workflow_which_deletes(cli, site, hold_boots):
-    (worker,) = living(site)
+    (worker,) = site.living
     before = worker.reached
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` ignores it.
@@ -224,11 +140,11 @@ def test_reap_takes_only_the_launches_that_no_workflow_looks_after(site, monkeyp
     )
     assert standing() == {"young", "foreign"}
     assert standing(everything=True) == set()
-    site.home.config_file.write_text(site.config + "passive = false\n")
+    site.configure()
 
 
 def test_results_wait_on_the_worker_while_the_server_is_down(cli, site):
-    (worker,) = living(site)
+    (worker,) = site.living
     site.server.kill()
     site.tools.kernel_log(xid_line(3, 79, WORDS))
     ran = cli(*LAUNCH)
@@ -239,7 +155,7 @@ def test_results_wait_on_the_worker_while_the_server_is_down(cli, site):
 
     cli("hosts", "add", "one", "--via", site.sshd.via)
     ran = cli("sweep", "--only", "active", "--exclusive", "--yes")
-    assert (ran.status, loads(site)) == (3, 0) and "cannot post" in ran.err
+    assert (ran.status, site.loads) == (3, 0) and "cannot post" in ran.err
 
     site.server.start()
     needs.wait_for(lambda: not worker.waiting)
@@ -274,32 +190,32 @@ def test_the_schedule_tests_under_a_lease_one_host_at_a_time(cli, site):
     host = shlex.join(f"{key}={value}" for key, value in site.tools.environment.items())
     for name in ("four", "five"):
         assert cli("hosts", "add", name, "--via", f"exec:env NAME={name} {host}").status == 0
-    site.home.config_file.write_text(f"{site.config}passive = false\n{LEASE}")
+    site.configure(LEASE)
 
     async def trigger(client):
-        described = await schedule_of(site, client).describe()
+        described = await site.schedule(client).describe()
         assert described.schedule.state.paused
-        await schedule_of(site, client).trigger()
+        await site.schedule(client).trigger()
 
     (leases := site.home.path / "leases").touch()
     site.temporal.ask(trigger)
     needs.wait_for(lambda: leases.read_text().count("release") == 2)
-    assert leases.read_text().split()[::2] == ["acquire", "release"] * 2 and loads(site) == 2
+    assert leases.read_text().split()[::2] == ["acquire", "release"] * 2 and site.loads == 2
     assert len(fleet.rows(site.home, StoredReport, "suite = 'loaded' AND status = 'pass'")) == 2
 
 
 def test_a_load_whose_worker_dies_is_not_repeated_and_keeps_its_lease(cli, site):
-    (worker,) = living(site)
+    (worker,) = site.living
     cli("hosts", "add", "six", "--via", site.sshd.via)
     (site.tools.folder / "gpu-burn.slow").touch()
-    before = loads(site)
+    before = site.loads
 
     def kill():
-        needs.wait_for(lambda: loads(site) > before)
+        needs.wait_for(lambda: site.loads > before)
         worker.kill()
 
     found = beside(kill, lambda: cli("sweep", "six", "--only", "active", "--yes", "--json")).json
-    assert (found["reserved"], loads(site)) == (["six"], before + 1)
+    assert (found["reserved"], site.loads) == (["six"], before + 1)
     (held,) = fleet.rows(site.home, Reservation, "ended_at IS NULL")
     assert held.loaded_until and "six" not in cli.quarantined_ids()
 
@@ -319,6 +235,4 @@ def test_no_secret_and_no_evidence_is_in_any_history(site):
     assert kinds == {"hello", "launch", "passive", "load", "weekly"}
     text = "".join(histories.values())
     assert "xid_79" in text and "in an earlier report" in text
-    secrets = (WRITE, TEMPORAL_KEY, site.key.read_text().splitlines()[2], *site.ec2.secrets)
-    evidence = (WORDS, "NVRM", "<nvidia_smi_log", "status: running", "booting", "Traceback")
-    assert [each for each in (*secrets, *evidence) if each in text] == []
+    assert site.given_away(text) == []

@@ -34,7 +34,16 @@ from hostbench_fleet.engines.settings import API_KEY
 from hostbench_fleet.engines.site import SSH_KEY, Site
 from hostbench_fleet.engines.sweep_steps import SweepSteps
 from hostbench_fleet.store.batch import Batch, Reaping, Report
-from hostbench_fleet.store.rows import Host, HostState, Launch, Phase, Quarantine
+from hostbench_fleet.store.rows import (
+    Alert,
+    Event,
+    Fault,
+    Host,
+    HostState,
+    Launch,
+    Phase,
+    Quarantine,
+)
 from hostbench_providers.clouds.base import CloudSettings
 from hostbench_providers.schedulers.base import Node, SchedulerSettings
 from support import fleet, temporal
@@ -144,7 +153,7 @@ def test_a_worker_can_prepare_what_its_submitter_has_prepared(fake):
     assert bench.prepare(prepared) == prepared
 
 
-def test_a_worker_loads_a_schedulers_node_only_in_a_job(home, tmp_path, monkeypatch):
+def test_a_worker_loads_a_schedulers_node_only_in_a_job_and_in_time(home, tmp_path, monkeypatch):
     cluster = FolderScheduler(tmp_path / "cluster").install(monkeypatch.setattr)
     cluster.set("waits", pending=True)
     posted = []
@@ -152,16 +161,18 @@ def test_a_worker_loads_a_schedulers_node_only_in_a_job(home, tmp_path, monkeypa
     steps = SweepSteps(Site(home, Config(), Outbox(home, server), None, home.ssh_key, ""))
     wire = TypeAdapter(jobs.LoadJob)
 
-    def status_of(name):
+    def statuses_of(name, start_by=None):
         host = Host(name, name, NOW, via="exec:false", scheduler="slurm", node=name)
         subjects = [jobs.Subject(host, Expected(find_type(TYPE)))]
         sweep = jobs.SweepJob(None, "bench", subjects, Policy(), frozenset(), SshConfig(), 30, 600)
-        job = jobs.LoadJob(sweep, jobs.Allocation(SchedulerSettings("slurm"), Node(name), 60))
+        job = jobs.LoadJob(
+            sweep, jobs.Allocation(SchedulerSettings("slurm"), Node(name), 60), start_by
+        )
         sent = wire.validate_json(wire.dump_json(job))
-        (outline,) = asyncio.run(ActivityEnvironment().run(steps.load, sent)).reports
-        return outline.status
+        return [e.status for e in asyncio.run(ActivityEnvironment().run(steps.load, sent)).reports]
 
-    assert [status_of("idle"), status_of("waits")] == ["pass", "deferred"]
+    assert [*statuses_of("idle"), *statuses_of("waits")] == ["pass", "deferred"]
+    assert statuses_of("late", start_by=NOW) == []
     assert (
         cluster.logged("test") == ["idle"]
         and results.read(posted[0], utc_now())[0].reports[0].evidence
@@ -206,6 +217,43 @@ def test_an_overtaken_failure_quarantines_unless_its_check_has_run_since(home):
     results.take_in(home, [Batch("2", reports=newer), Batch("1", reports=older)], NOW)
     assert {each.host_id for each in fleet.rows(home, Quarantine)} == {"a", "b"}
     assert {each.report_id for each in fleet.rows(home, HostState)} == {"a2", "b2", "c2"}
+
+
+@pytest.mark.parametrize("also", [(), ("slow",)], ids=["the same", "one more"])
+def test_failures_that_two_workers_post_around_the_deletion_are_one_outage(home, also):
+    def batch(key, minutes, *codes):
+        found = tuple(finding(each, "fail", "hardware", "Bad.", "retry") for each in codes)
+        at, checks = NOW + timedelta(minutes=minutes), (CheckResult("burn", "fail", found),)
+        return Batch(
+            key,
+            hosts=[Host(INTENT.id, "i-1", NOW, instance_id="i-1")],
+            reports=[Report(key, INTENT.id, "boot", at, checks)],
+            events=[Event(key, at, "reported", "launch", "Reported.", INTENT.id)],
+        )
+
+    with ledger.changing(home, NOW) as db:
+        db.insert([INTENT])
+    end = NOW + timedelta(minutes=3)
+    deleted = Batch("deleted", launches=[replace(INTENT, outcome="boot_failed", settled_at=end)])
+    for each in (batch("first", 1, "wrong"), deleted, batch("second", 2, "wrong", *also)):
+        results.take_in(home, [each], end)
+    assert [(each.id, each.ended_at) for each in fleet.rows(home, Fault)] == [("first", end)]
+    assert sorted(each.kind for each in fleet.rows(home, Event)) == ["quarantined", "reported"]
+    assert len(fleet.rows(home, Alert)) == 1
+    assert [each.report_id for each in fleet.rows(home, HostState)] == [
+        "second" if also else "first"
+    ]
+
+
+def test_reap_all_calls_a_launch_off_while_temporal_is_down(cli, down):
+    cli.configure(temporal.toml(down))
+    with ledger.changing(cli.home, NOW) as db:
+        db.insert([replace(INTENT, machine=load_config(cli.home).temporal.url)])
+    question = results.read(results.POST.dump_json(results.Post("q", to_launch=INTENT.id)), NOW)
+    results.take_in(cli.home, question, NOW)
+    assert cli("reap", "--all").status == 0
+    with pytest.raises(BadInput, match="cancelled"):
+        results.take_in(cli.home, question, NOW)
 
 
 def test_a_good_boot_whose_later_suites_were_lost_is_no_pass():

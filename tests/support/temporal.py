@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import json
 import os
 import re
@@ -9,7 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowFailureError
+from temporalio.contrib.pydantic import pydantic_data_converter
 
 from hostbench.connection import WRITE_TOKEN
 from hostbench_fleet.engines.settings import API_KEY
@@ -21,20 +23,27 @@ TEMPORAL_KEY = "key-that-opens-temporal"
 
 
 class DevServer:
+    """A restart keeps the port and the workflows."""
+
     def __init__(self, folder):
-        port, self._seen = needs.free_port(), set()
-        self.address = f"127.0.0.1:{port}"
-        flags = ["--ip", "127.0.0.1", "--port", str(port), "--headless", "--log-level", "error"]
+        self._folder, self._port = folder, needs.free_port()
+        self.address = f"127.0.0.1:{self._port}"
+        self.start()
+
+    def start(self):
+        log, kept = self._folder / "log", ["--db-filename", self._folder / "temporal.db"]
+        flags = ["--ip", "127.0.0.1", "--port", str(self._port), "--headless", *kept]
         quiet = ["--dynamic-config-value", "frontend.enableServerVersionCheck=false"]
-        self.process = subprocess.Popen(
-            [needs.program("temporal"), "server", "start-dev", *flags, *quiet],
-            env={"HOME": str(folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=(folder / "log").open("w"),
-            stderr=subprocess.STDOUT,
-        )
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                [needs.program("temporal"), "server", "start-dev", *flags, *quiet],
+                env={"HOME": str(self._folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
         try:
-            needs.wait_for(lambda: "Server:" in (folder / "log").read_text())
+            needs.wait_for(lambda: "Server:" in log.read_text())
         except BaseException:
             self.stop()
             raise
@@ -48,9 +57,18 @@ class DevServer:
 
     def ask(self, question):
         async def asking():
-            return await question(await Client.connect(self.address))
+            client = await Client.connect(self.address, data_converter=pydantic_data_converter)
+            return await question(client)
 
         return asyncio.run(asking())
+
+    def wait_until_closed(self, workflow_id):
+        async def closed(client):
+            async with asyncio.timeout(100):
+                with contextlib.suppress(WorkflowFailureError):
+                    await client.get_workflow_handle(workflow_id).result()
+
+        self.ask(closed)
 
     def histories(self):
         """By workflow id, as text, with every payload decoded."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable, Callable
 from datetime import UTC, timedelta
 from typing import Any, TypeVar
@@ -55,15 +56,20 @@ async def hello(temporal: Temporal, queue: str) -> Hello:
 async def result_of(
     temporal: Temporal, handle: Handle[T], poll_seconds: float, watch: Watch | None = None
 ) -> T:
-    ending = asyncio.create_task(_result(handle))
+    ending, patience = asyncio.create_task(_result(handle)), temporal.settings.stall_seconds
+    time, silent_at = asyncio.get_running_loop().time, -math.inf
     try:
         while not (await asyncio.wait([ending], timeout=poll_seconds))[0]:
-            with contextlib.suppress(RPCError):
+            try:
                 described = await handle.describe(rpc_timeout=CALL)
-                if is_stalled(described, temporal.settings.stall_seconds):
-                    raise Untended(f"No worker is left on the queue {described.task_queue}.")
-                if watch:
-                    await watch(described)
+            except RPCError:
+                silent_at = time()
+                continue
+            # While Temporal was down, no worker could take a step.
+            if is_stalled(described, patience) and time() - silent_at > patience:
+                raise Untended(f"No worker is left on the queue {described.task_queue}.")
+            if watch:
+                await watch(described)
         return ending.result()
     finally:
         ending.cancel()
@@ -104,10 +110,11 @@ def is_stalled(described: WorkflowExecutionDescription, seconds: float) -> bool:
 
 async def cancel(handle: Handle[T]) -> bool:
     """Whether Temporal could be told."""
-    with contextlib.suppress(RPCError):
+    try:
         await handle.cancel(rpc_timeout=CALL)
-        return True
-    return False
+    except RPCError as error:
+        return error.status == RPCStatusCode.NOT_FOUND
+    return True
 
 
 async def terminate(handle: Handle[T]) -> None:

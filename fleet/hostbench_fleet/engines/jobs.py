@@ -1,11 +1,13 @@
 """All that passes through Temporal, and so stays in its history. Give a new field a default."""
 
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Literal
 
 from hostbench.observation import Expected
 from hostbench.policy import Policy
 from hostbench_fleet.config import SshConfig
+from hostbench_fleet.engines.settings import TIMEOUTS_TO_STALL
 from hostbench_fleet.launching.attempt import Brief, Trace
 from hostbench_fleet.launching.plan import Order
 from hostbench_fleet.store.batch import Report
@@ -28,6 +30,12 @@ class LaunchJob:
     brief: Brief
     ssh: SshConfig
     timeout_seconds: float
+
+    @property
+    def unasked_until(self) -> datetime:
+        """Until then, its instance may be requested although `serve` cannot be asked."""
+        seconds = TIMEOUTS_TO_STALL * self.timeout_seconds
+        return self.intent.requested_at + timedelta(seconds=seconds)
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,8 @@ class LoadJob:
 
     sweep: SweepJob
     allocation: Allocation | None = None
+    # The grant is held for a load that starts by then, and for no later one.
+    start_by: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from temporalio import activity
 from hostbench.errors import HostbenchError
 from hostbench.times import utc_now
 from hostbench_fleet.engines import outlines
+from hostbench_fleet.engines.clearance import FromHome
 from hostbench_fleet.engines.jobs import LaunchJob, Progress
 from hostbench_fleet.engines.outbox import Sender
 from hostbench_fleet.engines.site import POST_SECONDS, Site
@@ -125,6 +126,7 @@ class _Step:
     def begin(self, order: Order, watcher: Watcher) -> Attempt:
         access = OverSsh(self._job.ssh, self._site.ssh_config_file, self._site.key_file)
         shared = Shared(self._job.brief, utc_now, self.sender, access, self.stop, self._tell)
+        shared = replace(shared, clearance=FromHome(self._job, self._site.outbox, self.beat))
         self._attempt = Attempt(self._job.intent, order, watcher, shared)
         if not self._is_first:
             self._attempt.take_over(self._trace)

@@ -82,6 +82,11 @@ class Outbox:
             return False
         return True
 
+    async def ask_to_launch(self, launch_id: str, seconds: float) -> None:
+        """Raises unless `serve` says that it is still wanted."""
+        question = results.POST.dump_json(results.Post(new_id(utc_now()), to_launch=launch_id))
+        await asyncio.to_thread(self._server.post, results.PATH, question, seconds)
+
     def _send_all(self, paths: list[Path]) -> bool:
         """In one post or, whatever goes wrong with that, one by one."""
         if paths[1:]:

@@ -1,7 +1,7 @@
 """Takes in what workers post. It may come twice, late, out of order and from two of them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -9,10 +9,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from hostbench import suites
 from hostbench.errors import BadInput
+from hostbench.ids import new_id
 from hostbench.text import excerpt
 from hostbench_fleet import intake, ledger
 from hostbench_fleet.config import load_config
-from hostbench_fleet.engines import log_lines
+from hostbench_fleet.engines import log_lines, repeats
 from hostbench_fleet.engines.outlines import WITHHELD
 from hostbench_fleet.engines.settings import SCHEME
 from hostbench_fleet.home import Home
@@ -21,9 +22,16 @@ from hostbench_fleet.store.batch import Batch, Report
 from hostbench_fleet.store.rows import Console, Host, HostState, Launch, Phase, StoredReport
 from hostbench_fleet.store.session import Session
 
+
+@dataclass
+class Post(Batch):
+    # The id of a launch whose instance the worker will request unless this post is refused.
+    to_launch: str | None = None
+
+
 PATH = "/v1/results"
-BATCH = TypeAdapter(Batch)
-_BATCHES = TypeAdapter(list[Batch])
+BATCH, POST = TypeAdapter(Batch), TypeAdapter(Post)
+_POSTS = TypeAdapter(list[Post])
 _AHEAD = timedelta(minutes=10)
 _LATER = "host_id = ? AND checked_at > ?"
 _VERDICTS = ("pass", "warn", "fail")
@@ -32,7 +40,7 @@ _VERDICTS = ("pass", "warn", "fail")
 def read(body: bytes | bytearray, now: datetime) -> list[Batch]:
     """A list of them, or one."""
     try:
-        batches = _BATCHES.validate_json(body if body.startswith(b"[") else b"[" + body + b"]")
+        batches = _POSTS.validate_json(body if body.startswith(b"[") else b"[" + body + b"]")
     except ValidationError as error:
         problem = error.errors()[0]
         where = excerpt(".".join(map(str, problem["loc"]))) or "body"
@@ -40,7 +48,7 @@ def read(body: bytes | bytearray, now: datetime) -> list[Batch]:
     times = (report.checked_at for batch in batches for report in batch.reports)
     if any(not at.tzinfo or at > now + _AHEAD for at in times):
         raise BadInput("A report has no time zone, or is 10 minutes ahead of the server's clock.")
-    return batches
+    return list(batches)
 
 
 def take_in(home: Home, batches: Sequence[Batch], now: datetime) -> None:
@@ -49,9 +57,26 @@ def take_in(home: Home, batches: Sequence[Batch], now: datetime) -> None:
     with ledger.changing(home, now) as db:
         ledger.refuse_simulated(db, home)
         for batch in batches:
+            if isinstance(batch, Post) and batch.to_launch:
+                _require_wanted(db, batch.to_launch)
             if batch.launches or batch.reports or batch.phases or batch.consoles or batch.events:
                 news = replace(_news(db, batch), sweep=Sweep(batch.sweep.id, rules))
+                repeats.reopen_outages(db, news.reports, {each.id for each in news.launches})
                 intake.take_in(db, news, now)
+
+
+def call_off(home: Home, launches: Sequence[Launch], detail: str, now: datetime) -> None:
+    """So that `serve` refuses a worker that would request one. A verdict stands."""
+    undecided = (each for each in launches if each.outcome == "pending")
+    if cancelled := [replace(each, outcome="cancelled", detail=detail) for each in undecided]:
+        take_in(home, [Batch(new_id(now), launches=cancelled)], now)
+
+
+def _require_wanted(db: Session, launch_id: str) -> None:
+    found = db.among(Launch, "id", [launch_id])
+    _require_known("launch", {launch_id} - {each.id for each in found})
+    if found[0].outcome != "pending":
+        raise BadInput(f"The launch has ended: its outcome is {found[0].outcome}.")
 
 
 def _news(db: Session, batch: Batch) -> Batch:
@@ -59,14 +84,15 @@ def _news(db: Session, batch: Batch) -> Batch:
     hosts, ids = _hosts(db, batch, launches), list(launches)
     phases = {(each.launch_id, each.phase) for each in db.among(Phase, "launch_id", ids)}
     consoles = {each.id for each in db.among(Console, "id", ids)}
+    reports = _reports(db, batch.reports, {each.id for each in hosts})
     return Batch(
         batch.id,
         hosts=hosts,
-        reports=_reports(db, batch.reports, {each.id for each in hosts}),
+        reports=repeats.reports_once(db, reports, launches),
         launches=list(launches.values()),
         phases=[each for each in batch.phases if (each.launch_id, each.phase) not in phases],
         consoles=[each for each in batch.consoles if each.id not in consoles],
-        events=batch.events,
+        events=repeats.events_once(db, batch.events),
     )
 
 
@@ -74,8 +100,8 @@ def _launches(db: Session, batch: Batch) -> dict[str, Launch]:
     """A worker can only add to an intent that was stored for it."""
     named: list[Launch | Host | Console] = [*batch.launches, *batch.hosts, *batch.consoles]
     ids = {each.id for each in named} | {each.launch_id for each in batch.phases}
-    found = (each for each in db.among(Launch, "id", list(ids)) if each.machine.startswith(SCHEME))
-    launches = {each.id: each for each in found}
+    found = db.among(Launch, "id", [*ids, *(each.host_id for each in batch.reports)])
+    launches = {each.id: each for each in found if each.machine.startswith(SCHEME)}
     _require_known("launch", ids - launches.keys())
     for told in batch.launches:
         launches[told.id] = merged(launches[told.id], told)

@@ -11,7 +11,7 @@ API_KEY = "HOSTBENCH_TEMPORAL_API_KEY"
 # As a launch's `machine`, it says that a workflow on that server is the launch's controller.
 SCHEME = "temporal://"
 # So many worker timeouts with nobody taking up its next step, and a workflow is not tended.
-_TIMEOUTS_TO_STALL = 4
+TIMEOUTS_TO_STALL = 4
 
 
 def require_name(name: str) -> str:
@@ -60,4 +60,4 @@ class TemporalConfig(Section):
 
     @property
     def stall_seconds(self) -> float:
-        return _TIMEOUTS_TO_STALL * self.worker_timeout_seconds
+        return TIMEOUTS_TO_STALL * self.worker_timeout_seconds

@@ -1,16 +1,19 @@
 """What every step on a worker has in common."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Coroutine, Sequence
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
+from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from hostbench.text import excerpt
-from hostbench_fleet.engines.connection import Temporal
+from hostbench_fleet.engines.connection import CALL, Temporal
 from hostbench_fleet.serving.schedules import cause_of
 
 # Also how soon a step hears that it is cancelled.
@@ -36,6 +39,19 @@ def worker_of(
         max_concurrent_activities=STEPS_AT_ONCE,
         max_heartbeat_throttle_interval=_BEAT,
     )
+
+
+async def until_heard(progress: Callable[[], tuple[object, ...]]) -> None:
+    """Until Temporal has stored the progress, which a plain heartbeat does not wait for.
+
+    If the step is cancelled or has gone to another, that is never, and `beating` ends it.
+    """
+    handle = activity.client().get_async_activity_handle(task_token=activity.info().task_token)
+    while True:
+        activity.heartbeat(*progress())  # In place of an older one that is still to be sent.
+        with contextlib.suppress(RPCError, AsyncActivityCancelledError):
+            return await handle.heartbeat(*progress(), rpc_timeout=CALL)
+        await asyncio.sleep(_BEAT.total_seconds())
 
 
 async def beating(

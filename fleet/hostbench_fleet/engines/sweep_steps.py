@@ -58,6 +58,9 @@ class SweepSteps:
         (subject,) = job.sweep.subjects
         examiner = Examiner(job.sweep.suite, job.sweep.policy, utc_now, exclusive=True)
         transport = await asyncio.to_thread(self._granted, job, subject)
+        if job.start_by and utc_now() > job.start_by:
+            _log.warning("%s: too late to start, by this machine's clock.", subject.host.name)
+            return Checked()
         _log.info("%s: starting %s.", subject.host.name, examiner.suite)
         report = await unless_stopped(_examine(examiner, job.sweep, subject, transport), stop)
         if report is None:

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from temporalio.common import WorkflowIDConflictPolicy
 
@@ -35,12 +36,16 @@ _POLL_SECONDS = 5
 # A server gives its sweep 10 s to stop.
 _STOP_SECONDS = 6
 
+# None if Temporal gave no reply to its start, which may still take effect.
+_Run = following.Handle[Checked] | None
+
 
 class OnWorkers:
     """For one run. It connects when there is something to do."""
 
     def __init__(self, books: Books, settings: TemporalConfig) -> None:
         self._books, self._settings = books, settings
+        self.start_within = timedelta(seconds=2 * settings.worker_timeout_seconds)
         self._connected: Temporal | None = None
         self._slots = asyncio.Semaphore(_WORKFLOWS_AT_ONCE)
 
@@ -74,16 +79,22 @@ class OnWorkers:
             )
 
     async def test(
-        self, host: Host, suite: str, expected: Expected, job_on: tuple[Node, float] | None
+        self,
+        host: Host,
+        suite: str,
+        expected: Expected,
+        job_on: tuple[Node, float] | None,
+        start_by: datetime,
     ) -> Tested | None:
         allocation = job_on and Allocation(self._scheduler_of(host), *job_on)
-        job = LoadJob(self._job(suite, {host: expected}), allocation)
-        temporal, name = await self._temporal(), f"hostbench-load-{host.id}"
-        handle = temporal.client.get_workflow_handle_for(LoadWorkflow.run, name)
+        job = LoadJob(self._job(suite, {host: expected}), allocation, start_by)
+        temporal = await self._temporal()
+        # The host's earlier tests have the same id, so only the start's reply says which is ours.
+        starting = asyncio.create_task(self._start(temporal, job, host))
         try:
-            checked = await self._loaded(temporal, job, handle)
+            checked = await self._loaded(temporal, job, await asyncio.shield(starting))
         except asyncio.CancelledError:
-            if (checked := await self._called_off(temporal, handle)) == Checked():
+            if (checked := await self._called_off(temporal, starting)) == Checked():
                 return None
         if checked.cut_off:
             raise Obstructed("The worker, or Temporal, was lost during the test.")
@@ -92,30 +103,34 @@ class OnWorkers:
         (report,), trouble = await self._filled_in(checked)
         return Tested(report, trouble)
 
-    async def _loaded(
-        self, temporal: Temporal, job: LoadJob, handle: following.Handle[Checked]
-    ) -> Checked:
+    async def _start(self, temporal: Temporal, job: LoadJob, host: Host) -> _Run:
         """A test that a killed sweep left running is waited for, and not run beside."""
-        settings = self._settings
-        with contextlib.suppress(HostbenchError), explained(settings):
-            async with asyncio.timeout(job.sweep.longest_seconds + 2 * settings.stall_seconds):
-                await temporal.client.start_workflow(
-                    LoadWorkflow.run,
-                    job,
-                    id=handle.id,
-                    task_queue=self._queue(job.sweep.subjects[0].host),
-                    id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-                    rpc_timeout=CALL,
-                )
-                return await following.result_of(temporal, handle, _POLL_SECONDS)
-        await following.terminate(handle)
+        with contextlib.suppress(HostbenchError), explained(self._settings):
+            return await temporal.client.start_workflow(
+                LoadWorkflow.run,
+                job,
+                id=f"hostbench-load-{host.id}",
+                task_queue=self._queue(host),
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                rpc_timeout=CALL,
+            )
+        return None
+
+    async def _loaded(self, temporal: Temporal, job: LoadJob, run: _Run) -> Checked:
+        if run:
+            with contextlib.suppress(HostbenchError, TimeoutError):
+                seconds = job.sweep.longest_seconds + 2 * self._settings.stall_seconds
+                async with asyncio.timeout(seconds):
+                    return await following.result_of(temporal, run, _POLL_SECONDS)
+            await following.terminate(run)
         return Checked(cut_off=True)
 
-    async def _called_off(self, temporal: Temporal, handle: following.Handle[Checked]) -> Checked:
+    async def _called_off(self, temporal: Temporal, starting: Awaitable[_Run]) -> Checked:
         with contextlib.suppress(HostbenchError, TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
-                await following.cancel(handle)
-                return await following.result_of(temporal, handle, _POLL_SECONDS)
+                if run := await starting:
+                    await following.cancel(run)
+                    return await following.result_of(temporal, run, _POLL_SECONDS)
         return Checked(cut_off=True)
 
     def _is_ours(self, host: Host, claims: contextlib.ExitStack, outcome: Outcome) -> bool:

@@ -47,4 +47,6 @@ async def _is_untended(temporal: Temporal, launch: Launch, now: datetime) -> boo
     if following.is_stalled(described, temporal.settings.stall_seconds):
         await following.terminate(handle)
         return True
+    if launch.outcome == "cancelled":  # Perhaps while Temporal was down.
+        await following.cancel(handle)
     return False

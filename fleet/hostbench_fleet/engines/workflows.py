@@ -52,6 +52,8 @@ class LaunchWorkflow:
         return deleting.result()
 
     async def _launch_and_check(self, job: LaunchJob) -> Progress:
+        if _is_cancelled():
+            return Progress(Trace(job.intent, may_exist=False), cut_short="cancelled")
         left = max(job.intent.expires_at - workflow.now(), timedelta()) + _PAST_EXPIRY
         try:
             return await _step("launch", Progress, [job], job.timeout_seconds, left, tries=3)
@@ -81,8 +83,8 @@ class LoadWorkflow:
     @workflow.run
     async def run(self, job: LoadJob) -> Checked:
         timeout = timedelta(seconds=job.sweep.timeout_seconds)
-        start_in = workflow.info().workflow_start_time + 2 * timeout - workflow.now()
-        if start_in <= timedelta():
+        start_by = job.start_by or workflow.info().workflow_start_time + 2 * timeout
+        if (start_in := start_by - workflow.now()) <= timedelta() or _is_cancelled():
             return Checked()
         longest = timedelta(seconds=math.ceil(job.sweep.longest_seconds)) + 4 * timeout
         try:
@@ -90,11 +92,8 @@ class LoadWorkflow:
                 "load", Checked, [job], timeout.total_seconds(), longest, 1, start_in
             )
         except exceptions.ActivityError as error:
-            never_began = (
-                isinstance(error.cause, exceptions.TimeoutError)
-                and error.cause.type == exceptions.TimeoutType.SCHEDULE_TO_START
-            )
-            return Checked(cut_off=not never_began)
+            # With one try, a step that has no such event was never given to a worker.
+            return Checked(cut_off=bool(error.started_event_id))
 
 
 @workflow.defn(name="hostbench.weekly_sweep")
@@ -102,6 +101,10 @@ class WeeklyWorkflow:
     @workflow.run
     async def run(self, timeout_seconds: float) -> None:
         await _step("sweep", type(None), [], timeout_seconds, _LONGEST_SWEEP, tries=1)
+
+
+def _is_cancelled() -> bool:
+    return workflow.cancellation_reason() is not None
 
 
 def _step(

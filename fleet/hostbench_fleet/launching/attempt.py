@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from hostbench.ids import new_id
 from hostbench.observation import Expected
@@ -24,11 +24,19 @@ from hostbench_fleet.launching.watcher import Watcher, tags_of
 from hostbench_fleet.ledger import Clock, Recorder
 from hostbench_fleet.store.batch import Report
 from hostbench_fleet.store.rows import Console, Event, Host, Launch, Phase
-from hostbench_providers.clouds.base import CloudError, Handle, Instance, NoAnswer, State
+from hostbench_providers.clouds.base import (
+    CloudError,
+    FaultReport,
+    Handle,
+    Instance,
+    NoAnswer,
+    State,
+)
 from hostbench_providers.transports.base import Transport
 
 _DESCRIBE_SECONDS = 30
 _OVERSLEPT = timedelta(seconds=30)
+_TOO_LATE = "--max-minutes ran out before it could be launched."
 
 T = TypeVar("T")
 
@@ -45,6 +53,16 @@ class Brief:
     proven_settings: frozenset[str]
 
 
+class Clearance(Protocol):
+    """For an attempt that may be called off, or taken over, without hearing of it."""
+
+    async def objection(self) -> str | None:
+        """Why no instance may be requested now."""
+
+    async def until_noted(self) -> None:
+        """Until whoever takes the attempt over is sure to get its present trace."""
+
+
 @dataclass(frozen=True)
 class Shared:
     """What the attempts of one run have in common."""
@@ -57,6 +75,7 @@ class Shared:
     tell: Callable[[Launch, str], None]
     # Between two tries over SSH.
     try_seconds: float = 1.0
+    clearance: Clearance | None = None
 
     @cached_property
     def examiner(self) -> Examiner:
@@ -77,6 +96,8 @@ class Trace:
     asked_at: datetime | None = None
     # In the latest list that showed it.
     state: State | None = None
+    # Set before the cloud is told of its fault.
+    may_be_reported: bool = False
 
 
 @dataclass(frozen=True)
@@ -116,7 +137,7 @@ class Attempt:
         self._console: SerialConsole | None = None
         self._host: Host | None = None
         self._reports: list[Report] = []
-        self._was_taken_over = False
+        self._was_taken_over = self._may_be_reported = False
         self._reported: str | None = None
 
     async def run(self) -> Result:
@@ -141,12 +162,14 @@ class Attempt:
     @property
     def trace(self) -> Trace:
         asked_at, seen = self._now() - timedelta(seconds=self._boot.seconds), self._boot.instance
-        return Trace(self._launch, self._may_exist, asked_at, seen.state if seen else None)
+        state = seen.state if seen else None
+        return Trace(self._launch, self._may_exist, asked_at, state, self._may_be_reported)
 
     def take_over(self, trace: Trace) -> None:
         """Nobody watched all of this boot, so it is not timed, and cannot be blamed as slow."""
         launch = self._launch = trace.launch
         self._may_exist, self._was_taken_over = trace.may_exist, True
+        self._may_be_reported = trace.may_be_reported
         waited = self._now() - (trace.asked_at or launch.requested_at)
         self._boot.restart_clock(max(waited.total_seconds(), 0))
         if launch.instance_id:
@@ -163,7 +186,7 @@ class Attempt:
             if self._shared.stop.is_set():
                 return await self._until_stopped()
             if self._now() >= self._launch.expires_at and not self._was_taken_over:
-                return "our_error", "--max-minutes ran out before it could be launched."
+                return "our_error", _TOO_LATE
             # Never interrupted: its reply is the quickest way to learn what there is to delete.
             handle = await self._found() or await patiently(self._ask, self._is_wanted)
             async with asyncio.timeout_at(self._deadline):
@@ -203,8 +226,17 @@ class Attempt:
             raise TimeoutError
         return self._handle
 
+    async def _require_clearance(self, clearance: Clearance) -> None:
+        objection = await first_of(clearance.objection(), self._until_stopped())
+        if self._shared.stop.is_set():
+            raise BootEnded("cancelled", "Interrupted.")
+        if objection or not self._is_wanted():
+            raise BootEnded("our_error", str(objection or _TOO_LATE))
+
     async def _ask(self) -> Handle:
         """Always the identical request, so that a repeat cannot start a second instance."""
+        if self._shared.clearance:
+            await self._require_clearance(self._shared.clearance)
         tags, in_doubt = tags_of(self._launch, self._watcher.home_id), self._may_exist
         request = replace(self._order.request, token=self._launch.id, tags=tags)
         if not in_doubt:
@@ -321,11 +353,17 @@ class Attempt:
             recorder.add(consoles=[Console(launch.id, await aftermath.last_words(self._console))])
         fault = aftermath.hardware_fault(self._reports, self._host.physical_host_id)
         if fault and self._order.report_faults:
-            cloud, now = self._watcher.cloud, self._now()
-            said = self._reported = await aftermath.report(
-                cloud, self._handle, fault, self._deadline
-            )
+            now = self._now()
+            said = self._reported = await self._report_once(self._handle, fault)
             recorder.add(events=[Event(new_id(now), now, "reported", "launch", said, launch.id)])
+
+    async def _report_once(self, handle: Handle, fault: FaultReport) -> str:
+        if self._may_be_reported:
+            return f"A worker that was lost had begun to report {fault.code}. It was not repeated."
+        self._may_be_reported = True
+        if self._shared.clearance:
+            await self._shared.clearance.until_noted()
+        return await aftermath.report(self._watcher.cloud, handle, fault, self._deadline)
 
     async def clean_up(self) -> str | None:
         """Returns why something may still exist."""

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from hostbench import suites
 from hostbench.errors import HostbenchError
@@ -53,6 +53,8 @@ class Trial:
         is_here = step.grant != "allocation" and is_this_machine(self._host)
         self._workers = None if is_here else bench.workers
         self._posted: Tested | None = None
+        # Until then, a load may begin.
+        self._start_by = bench.books.clock()
 
     async def run(self) -> bool:
         """Whether the run may go on, which it may not once results cannot be stored."""
@@ -101,6 +103,8 @@ class Trial:
                 self._books.expected, self._host, self._examiner.suite
             )
             transport = await self._granted()
+            if self._workers:
+                await self._hold_ahead(self._workers.start_within)
             need = self._step.need
             self._bench.outcome.tell(f"{self._host.name}: starting {need.suite} ({need.detail}).")
             return await unless_stopped(self._examine(transport, expected), self._bench.stop)
@@ -109,6 +113,16 @@ class Trial:
                 self._bench.outcome.complain(str(error))
             return self._examiner.deferred(self._host.id, str(error))
 
+    async def _hold_ahead(self, start_within: timedelta) -> None:
+        """A worker's load outlives this process, so the record tells the next sweep of it first."""
+        self._start_by = self._books.clock() + start_within
+        if self._held and self._step.grant != "allocation":
+            await self._keep_for_load(self._held, self._start_by)
+
+    async def _keep_for_load(self, held: Reservation, started_by: datetime) -> None:
+        until = started_by + timedelta(seconds=self._seconds)
+        await self._bench.holder.keep([replace(held, loaded_until=until)])
+
     async def _examine(self, transport: Transport, expected: Expected) -> Report | None:
         if not self._workers:
             return await self._examiner.examine(self._host.id, transport, expected)
@@ -116,7 +130,7 @@ class Trial:
         job_on = (node, self._wait_seconds) if node else None
         try:
             self._posted = await self._workers.test(
-                self._host, self._examiner.suite, expected, job_on
+                self._host, self._examiner.suite, expected, job_on, self._start_by
             )
         except Obstructed as error:
             return self._examiner.not_reached(self._host.id, error)
@@ -166,8 +180,7 @@ class Trial:
     async def _give_back(self, report: Report) -> None:
         holder = self._bench.holder
         if self._held and _was_cut_off(report) and self._step.grant != "allocation":
-            until = report.checked_at + timedelta(seconds=self._seconds)
-            await holder.keep([replace(self._held, loaded_until=until)])
+            await self._keep_for_load(self._held, max(report.checked_at, self._start_by))
         elif self._held:
             await holder.end([(self._held, "done")])
         elif report.failures and self._books.applies_quarantine(self._host.scheduler):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Protocol
 
 from hostbench.observation import Expected
@@ -20,6 +21,9 @@ class Tested:
 
 
 class Workers(Protocol):
+    # How long a test may wait for a worker.
+    start_within: timedelta
+
     async def check(self, expected: Mapping[Host, Expected], outcome: Outcome) -> None:
         """Passively."""
 
@@ -27,11 +31,17 @@ class Workers(Protocol):
         """Raises unless a test of it could start now, and its result be stored."""
 
     async def test(
-        self, host: Host, suite: str, expected: Expected, job_on: tuple[Node, float] | None
+        self,
+        host: Host,
+        suite: str,
+        expected: Expected,
+        job_on: tuple[Node, float] | None,
+        start_by: datetime,
     ) -> Tested | None:
         """Under the caller's grant, or in a job on that node which may wait so many seconds.
 
-        Cancelled, it ends the load and returns None. It raises `Obstructed` if a load may run on.
+        Cancelled, it ends the load and returns None. It raises `Obstructed` if a load may run on,
+        or may yet start. None starts after `start_by`.
         """
 
 
