@@ -8,8 +8,9 @@ from hostbench_fleet.ranking.rank import Ranking
 from hostbench_fleet.ranking.rows import MIN_BENCHMARKED_HOSTS, MIN_BOOTS, Row
 
 NO_DATA = (
-    "Nothing to rank yet. Run `hostbench launch`, or enrol hosts with `hostbench hosts add "
-    "--type` and check them. `hostbench demo` shows an example."
+    "Nothing to rank yet. Run `hostbench launch`, bring your history with `hostbench import`, or "
+    "enrol hosts with `hostbench hosts add --type` and check them. `hostbench demo` shows an "
+    "example."
 )
 
 
@@ -105,7 +106,7 @@ def _costed_mtbf(ranking: Ranking, row: Row) -> str:
 
 def why_no_cost(row: Row) -> str:
     if not row.price:
-        return "unknown: it has no price. See `hostbench prices`."
+        return "unknown: it has no price. Give it one with `hostbench import prices`."
     if not row.gpu_count:
         return "unknown: none of its hosts has a GPU count."
     if not row.boot_success.value and not row.gpu_hours:

@@ -109,3 +109,13 @@ def test_inspect(cli, tmp_path):
         bad["findings"][0].items()
         >= {"gpus": [2], "gpu_uuids": [smi.uuid(2)], "cause": "hardware"}.items()
     )
+
+
+def test_a_home_after_the_command_is_told_its_place(cli):
+    assert cli("quarantine", "list", "--home", "x").is_refusal(2, "before the command")
+
+
+@pytest.mark.parametrize("group", ["hosts", "import", "export", "quarantine"])
+def test_help_gives_whole_summaries(cli, group):
+    summaries = cli(group, "--help").out.partition("Commands:")[2]
+    assert summaries and "..." not in summaries

@@ -34,3 +34,14 @@ def test_the_server_takes_the_commands_options(cli, home, tried):
         assert server.get(f"/v1/rankings?{query}").json == printed
         for bad in ("group_by=luck", "gpu_model=luck", "market=luck", "restart_minutes=nan"):
             assert server.get(f"/v1/rankings?{bad}").is_refusal(422)
+
+
+def test_the_table_says_why_a_row_has_no_cost(cli, tried):
+    out = cli("rank").out
+    assert "#2: it has no price" in out and "#1: it" not in out and "--since all" not in out
+
+
+def test_a_thin_row_points_to_the_history_that_the_window_left_out(cli, home):
+    store(home, launches=launches(P5, 0, ok=40) + launches(P5, 100 * 24, ok=1))
+    assert "--since all takes in older data" in cli("rank").out
+    assert "--since all" not in cli("rank", "--since", "all").out

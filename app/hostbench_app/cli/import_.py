@@ -147,4 +147,9 @@ _add_history(
     "host and started_at",
     "detected_at, restored_at, ended_at, cause, component and description",
 )
-_add_history("measurements", "past benchmark results", "host, metric, value and measured_at", "gpu")
+_add_history(
+    "measurements",
+    "past benchmark results. `rank` takes its speed from gemm_bf16_tflops or gemm_fp16_tflops",
+    "host, metric, value and measured_at",
+    "gpu",
+)

@@ -59,11 +59,18 @@ class _LazyGroup(click.Group):
             return None
         module = cmd_name + "_" * keyword.iskeyword(cmd_name)
         command: click.Command = importlib.import_module(f"hostbench_app.cli.{module}").command
+        for each in command.commands.values() if isinstance(command, click.Group) else ():
+            # Click would cut the summary at the end of the line.
+            each.short_help = each.short_help or _first_sentence(each.help or "")
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
+
+
+def _first_sentence(text: str) -> str:
+    return " ".join(text.partition("\n\n")[0].split()).partition(". ")[0].rstrip(".") + "."
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -93,12 +100,7 @@ def run(arguments: list[str]) -> int:
         error.show()
         return BAD_INPUT
     except click.ClickException as error:
-        context_path = (
-            error.ctx.command_path
-            if isinstance(error, click.UsageError) and error.ctx
-            else "hostbench"
-        )
-        return _complain(f"{error.format_message()} See `{context_path} --help`.", BAD_INPUT)
+        return _complain(_bad_usage(error), BAD_INPUT)
     except HostbenchError as error:
         return _complain(str(error), BAD_INPUT if isinstance(error, BadInput) else COULD_NOT_TELL)
     except (KeyboardInterrupt, click.Abort):
@@ -108,6 +110,14 @@ def run(arguments: list[str]) -> int:
         return COULD_NOT_TELL
     except Exception as error:
         return _crashed(error)
+
+
+def _bad_usage(error: click.ClickException) -> str:
+    if isinstance(error, click.NoSuchOption) and error.option_name == "--home":
+        return "--home goes before the command: `hostbench --home DIR COMMAND`."
+    context = error.ctx if isinstance(error, click.UsageError) else None
+    path = context.command_path if context else "hostbench"
+    return f"{error.format_message()} See `{path} --help`."
 
 
 def _is_text(argument: str) -> bool:

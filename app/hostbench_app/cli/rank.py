@@ -8,6 +8,7 @@ from hostbench_app.cli import rank_explanation, screen
 from hostbench_app.cli.common import json_option, print_json
 from hostbench_app.cli.rank_options import ranking_options
 from hostbench_fleet.ranking.explaining import explain
+from hostbench_fleet.ranking.history import DEFAULT_WINDOW
 from hostbench_fleet.ranking.rank import Ranking, Row
 from hostbench_fleet.ranking.selection import Filters
 
@@ -38,6 +39,8 @@ def command(ranked: Callable[[], Ranking], explained: str | None, as_json: bool)
     screen.banner(ranking.simulated)
     if not explanations:
         show(ranking)
+        if _older_data_may_help(ranking):
+            screen.say(f"\nOnly {DEFAULT_WINDOW.days} days count. --since all takes in older data.")
         return
     _heading(ranking)
     for each in explanations:
@@ -54,8 +57,21 @@ def show(ranking: Ranking) -> None:
     screen.grid(([screen.text(line, "dim")] for line in ranking_notes.notes(ranking)), indent=0)
     _by_words("To settle them", ((ranking_notes.needs(row), row) for row in ranking.rows))
     if ranking.by == "cost":
+        _by_words("Without a cost", ((_why_no_cost(row), row) for row in ranking.rows))
         networks = ((ranking_notes.network(row), row) for row in ranking.rows)
         _by_words("The job spans hosts, and no cost allows for the network", networks)
+
+
+def _older_data_may_help(ranking: Ranking) -> bool:
+    """The default window is at its full length only if the history was cut to fit it."""
+    window = ranking.window
+    is_cut = window is not None and window.until - window.since == DEFAULT_WINDOW
+    return is_cut and any(row.provisional for row in ranking.rows)
+
+
+def _why_no_cost(row: Row) -> str | None:
+    is_known = row.usd_per_useful_gpu_hour.value is not None
+    return None if is_known else ranking_notes.why_no_cost(row).removeprefix("unknown: ")
 
 
 def _heading(ranking: Ranking) -> None:
