@@ -164,3 +164,13 @@ def test_the_spool_is_taken_in_once_and_a_damaged_file_set_aside(home):
     assert len(select(home, StoredReport)) == 1
     assert published(home)["entries"][0]["ids"] == ["a", smi.uuid(1)]
     assert [path.name for path in home.spool.iterdir()] == ["a.v1.damaged"]
+
+
+def test_a_read_that_goes_on_meanwhile_ends_with_the_one_that_failed(home):
+    endless = "SELECT count(*) FROM range(1_000_000_000_000_000) t(n) WHERE hash(n) = 1"
+    store(home, hosts=[host("node")])
+    with database.reading(home) as db:
+        with db.meanwhile(lambda second: second.query("SELECT name FROM hosts")) as names:
+            assert names() == [{"name": "node"}]
+        with pytest.raises(ZeroDivisionError), db.meanwhile(lambda second: second.query(endless)):
+            raise ZeroDivisionError

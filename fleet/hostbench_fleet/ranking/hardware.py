@@ -16,13 +16,14 @@ _SPEEDS = ("gemm_bf16_tflops", "gemm_fp16_tflops")
 _WITHIN_HOST = "nccl_all_reduce_busbw_gb_s"
 _ACROSS_HOSTS = "nccl_multi_host_all_reduce_busbw_gb_s"
 
-# A synchronous job runs at the pace of each host's slowest GPU. The metrics are asked for as a
-# range, which DuckDB tests once for each name, where it tests a list once for each row.
+# A synchronous job runs at the pace of each host's slowest GPU. The metrics are asked for as
+# ranges, which DuckDB tests once for each name, where it tests a list once for each row.
 _SLOWEST_OF_EACH_HOST = """
     SELECT host_id, metric, min(value) AS value FROM (
         SELECT first(host_id) AS host_id, first(metric) AS metric,
             median(CASE WHEN value > 0 AND isfinite(value) THEN value END) AS value
-        FROM measurements WHERE metric BETWEEN $3 AND $4 AND measured_at BETWEEN
+        FROM measurements WHERE (metric BETWEEN $3 AND $4 OR metric BETWEEN $5 AND $6)
+            AND measured_at BETWEEN
             coalesce($1::TIMESTAMPTZ, '-infinity') AND coalesce($2::TIMESTAMPTZ, 'infinity')
         GROUP BY hash(host_id, metric, gpu)
     ) WHERE value IS NOT NULL GROUP BY ALL ORDER BY value
@@ -101,11 +102,8 @@ def _read_values(
     db: Session, since: datetime | None, until: datetime | None
 ) -> dict[str, dict[str, list[float]]]:
     """By type and metric, one for each host."""
-    rows = [
-        row
-        for metrics in (_SPEEDS, (_WITHIN_HOST, _ACROSS_HOSTS))
-        for row in db.query(_SLOWEST_OF_EACH_HOST, since, until, min(metrics), max(metrics))
-    ]
+    ranges = *sorted(_SPEEDS), *sorted((_WITHIN_HOST, _ACROSS_HOSTS))
+    rows = db.query(_SLOWEST_OF_EACH_HOST, since, until, *ranges)
     ids = sorted({row["host_id"] for row in rows})
     types = {e["id"]: e["type"] for e in db.query(_TYPES, ids, ids[0], ids[-1])} if ids else {}
     values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))

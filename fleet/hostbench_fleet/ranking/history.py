@@ -1,15 +1,17 @@
 """What happened to each instance type within a window of time."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hostbench.errors import BadInput
 from hostbench_fleet.period import EARLIEST, parse_time
-from hostbench_fleet.ranking import estimates, service
+from hostbench_fleet.ranking import estimates, memory, service
 from hostbench_fleet.ranking.estimates import Draws
 from hostbench_fleet.ranking.launch_counts import Launches, read_launches
 from hostbench_fleet.ranking.scope import FIELDS, Key, Scope, Where, key_of
@@ -143,15 +145,26 @@ def read_launch_histories(db: Session, scope: Scope) -> list[History]:
 
 
 def observe(db: Session, scope: Scope, *, preemptions: bool = True) -> list[Observed]:
-    scope.gather_hosts(db)
-    launches, served = read_launches(db, scope), service.read_service(db, scope)
-    restores = _by_key(service.read_restores(db, scope))
-    spot = _by_key(service.read_preemptions(db, scope) if preemptions else ())
+    memory.bound(db)
+    with _counting(db, scope) as counted:
+        scope.gather_hosts(db)
+        served = service.read_service(db, scope)
+        restores = _by_key(service.read_restores(db, scope))
+        spot = _by_key(service.read_preemptions(db, scope) if preemptions else ())
+        launches = counted()
     return [
         _observed(key, launches.pop(key, Launches()), served.get(key, Service()), more)
         for key in sorted({*launches, *served, *spot})
         for more in [restores.get(key, {}) | spot.get(key, {})]
     ]
+
+
+def _counting(
+    db: Session, scope: Scope
+) -> contextlib.AbstractContextManager[Callable[[], dict[Key, Launches]]]:
+    """By driver, the launches wait for the hosts, whose reports say which driver each had."""
+    count = partial(read_launches, scope=scope)
+    return contextlib.nullcontext(partial(count, db)) if scope.by_driver else db.meanwhile(count)
 
 
 def _by_key(rows: Iterable[dict[str, Any]]) -> dict[Key, dict[str, Any]]:

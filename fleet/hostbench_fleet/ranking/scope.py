@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from hostbench.errors import BadInput
 from hostbench.records import OWN_CAUSES
-from hostbench_fleet.ranking import memory
 from hostbench_fleet.store.session import Session
 
 FIELDS = ("provider", "instance_type", "region", "zone", "market", "image", "driver")
@@ -100,9 +99,8 @@ class Scope:
             raise BadInput(f"Cannot group or filter by {unknown[0]!r}. Use {', '.join(FIELDS)}.")
 
     def gather_hosts(self, db: Session) -> None:
-        """Fills `stints` and `stopped`. Queries of hosts need it, and any by driver."""
-        memory.bound(db)
-        if self._by_driver:
+        """Fills `stints` and `stopped`, which queries of hosts need, and any by driver."""
+        if self.by_driver:
             db.execute(_DRIVER_CHANGES)
         text, parameters = self._statement(_STINTS)
         db.execute(f"CREATE OR REPLACE TEMP TABLE stints AS {text}", *parameters)
@@ -123,7 +121,7 @@ class Scope:
     def _statement(self, sql: str) -> tuple[str, list[object]]:
         wanted = {n: [v] if isinstance(v, str) else list(v) for n, v in self.where.items() if v}
         tests = (f"list_contains(${at}, l.{name})" for at, name in enumerate(wanted, 4))
-        sources = _WITH_DRIVERS if self._by_driver else _WITHOUT_DRIVERS
+        sources = _WITH_DRIVERS if self.by_driver else _WITHOUT_DRIVERS
         text = f"WITH {sources}{_TABLES}{sql}".format(
             key=", ".join(FIELDS),
             group=", ".join(sorted(self._apart)),
@@ -132,12 +130,12 @@ class Scope:
             ),
             fields=", ".join(n if n in self._apart else f"NULL::VARCHAR AS {n}" for n in FIELDS),
             chosen=" AND ".join(["true", *tests]),
-            by_driver=self._by_driver,
+            by_driver=self.by_driver,
         )
         return text, [self.window.since, self.window.until, list(OWN_CAUSES), *wanted.values()]
 
     @property
-    def _by_driver(self) -> bool:
+    def by_driver(self) -> bool:
         return "driver" in self.group_by or bool(self.where.get("driver"))
 
     @property
@@ -153,4 +151,8 @@ def key_of(row: Mapping[str, Any]) -> Key:
 def _values(column: pa.ChunkedArray) -> list[Any]:
     if pa.types.is_list(column.type):
         return [np.asarray(each.values) for each in column]
+    if pa.types.is_timestamp(column.type):
+        # Arrow looks the time zone up anew for each value.
+        times = column.cast(pa.timestamp("us")).to_pylist()
+        return [each and each.replace(tzinfo=UTC) for each in times]
     return list(column.to_pylist())

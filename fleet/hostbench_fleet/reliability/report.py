@@ -1,7 +1,9 @@
 """The figures of `hostbench reliability`. Field names are the JSON output's."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from typing import get_args
@@ -97,7 +99,11 @@ def report(
         scope = Scope(window, group_by, where or {})
         observed, details = observe(db, scope), read_details(db, scope)
     horizon = _Horizon(min(window.until, utc_now()), is_firm=bool(until))
-    rows = [_row(each, details[each.history.key], horizon) for each in observed]
+    # Resampling takes most of this, and NumPy does that on any free processor.
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        rows = list(
+            threads.map(lambda each: _row(each, details[each.history.key], horizon), observed)
+        )
     return Report(window, rows, simulated)
 
 

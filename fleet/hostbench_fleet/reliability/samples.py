@@ -88,7 +88,8 @@ def _sums_of_many(hours: Draws) -> Iterator[Draws]:
 
 def quantiles(values: ArrayLike, shares: Sequence[float]) -> list[Estimate]:
     """Each is bounded by two of the values. A bound is None if there are too few to give it."""
-    ordered = np.sort(values)
+    # This kind takes no time over what is in order already.
+    ordered = np.sort(values, kind="stable")
     return [_quantile(ordered, share) if len(ordered) else Estimate() for share in shares]
 
 

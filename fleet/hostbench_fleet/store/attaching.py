@@ -10,12 +10,13 @@ from pathlib import Path
 
 import duckdb
 
+from hostbench_fleet.store.session import SET_UP
+
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "storage_compatibility_version": "v1.5.0",
 }
-# In some processes DuckDB would draw a bar on stdout, amid our JSON.
-_ENTER = "USE fleet; SET TimeZone = 'UTC'; SET enable_progress_bar = false"
+_ENTER = f"USE fleet; {SET_UP}"
 # It fails once the engine has spilled to disk, which ties it to that folder.
 _LEAVE = "DETACH fleet; RESET memory_limit; SET temp_directory = ''"
 

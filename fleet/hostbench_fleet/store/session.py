@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -14,6 +15,11 @@ from pydantic_core import to_json
 from hostbench_fleet.store.rows import Meta, Row
 
 R = TypeVar("R", bound=Row)
+T = TypeVar("T")
+
+# In some processes DuckDB would draw a bar on stdout, amid our JSON.
+SET_UP = "SET TimeZone = 'UTC'; SET enable_progress_bar = false"
+_POLL_SECONDS = 0.05
 
 
 class Session:
@@ -89,6 +95,23 @@ class Session:
                 self.execute("ROLLBACK")
             raise
         self.execute("COMMIT")
+
+    @contextlib.contextmanager
+    def meanwhile(self, read: Callable[["Session"], T]) -> Iterator[Callable[[], T]]:
+        """Gives a way to wait for `read`, which sees only what is committed, and no temp table.
+
+        Parts of any query run on one processor, and so does the Python between queries.
+        """
+        (place,) = self.query("SELECT current_database() AS name")
+        with self._connection.cursor() as second, ThreadPoolExecutor(1) as thread:
+            second.execute(f'USE "{place["name"]}"; {SET_UP}')
+            reading = thread.submit(read, Session(second))
+            try:
+                yield reading.result
+            finally:
+                # DuckDB forgets an interrupt that comes between two queries.
+                while wait([reading], _POLL_SECONDS).not_done:
+                    second.interrupt()
 
     @contextlib.contextmanager
     def _incoming(self, rows: Sequence[Row]) -> Iterator[None]:
