@@ -8,7 +8,7 @@ from hostbench_app import figures
 from hostbench_app.cli import hosts_cloud, screen
 from hostbench_app.cli.common import current_home, json_option, print_json
 from hostbench_app.documents import launch_document
-from hostbench_fleet import host_views, hosts, replacing
+from hostbench_fleet import host_views, hosts, removing, replacing
 from hostbench_fleet.host_views import HostDetail, HostView
 from hostbench_fleet.store.rows import Quarantine
 
@@ -43,6 +43,19 @@ def add(name: str, via: str, type_text: str | None, as_json: bool) -> None:
         print_json(False, host=host.name, via=host.via, new=is_new)
     else:
         screen.say(f"{'Enrolled' if is_new else 'Updated'} {host.name}, reached by {host.via}.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--force", is_flag=True, help="Even if it is quarantined.")
+@json_option
+def remove(name: str, force: bool, as_json: bool) -> None:
+    """Record that a machine is gone. Its history stays."""
+    host = removing.remove(current_home(), name, utc_now(), force=force)
+    if as_json:
+        print_json(False, host=host.name, gone_at=host.gone_at)
+    else:
+        screen.say(f"{host.name} is gone, and will not be checked again.")
 
 
 @command.command()
