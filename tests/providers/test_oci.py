@@ -184,7 +184,7 @@ def test_choosing_a_zone_needs_no_right_to_read_limits(bench):
         ({}, {"disk_gb": 49}, "from 50"),
         ({}, {"spot": True}, "no preemptible bare metal"),
         ({}, {"zone": "AD-4"}, f"It has {AD_1}"),
-        ({}, {"image": None, "zone": AD_1, "instance_type": "BM.GPU.MI300X.8"}, "Give --image"),
+        ({}, {"image": None, "zone": AD_1, "instance_type": "BM.GPU.MI300X.8"}, "Set `image`"),
         ({"offering": []}, {}, "No availability domain"),
         ({"subnet_zone": AD_3}, {"zone": "AD-1"}, f"subnet is in {AD_3}"),
         ({"subnet_is_private": True}, {}, "private_address = true"),

@@ -174,7 +174,7 @@ class Aws:
             self._ec2, "describe_images", "Images", Owners=[_IMAGE_OWNER], Filters=wanted
         )
         if not found:
-            raise BadRequest(f"The region has no image called {DEFAULT_IMAGE!r}. Give --image.")
+            raise BadRequest(f"The region has no image called {DEFAULT_IMAGE!r}. Set `image`.")
         return max(found, key=lambda image: image["CreationDate"])
 
     async def _reservation(self, request: LaunchRequest) -> dict[str, Any]:

@@ -49,7 +49,7 @@ async def settle(clients: Clients, image: str) -> tuple[str, Json | None]:
     if version.lower() == "latest":
         version = await call(lambda: _newest(unless_absent(lambda: images.list(*where)) or []))
     if not version or not (found := await one(images.get, *where, version)):
-        raise BadRequest(f"Azure has no image {image} in {clients.region}. Give --image.")
+        raise BadRequest(f"Azure has no image {image} in {clients.region}. Set `image`.")
     return ":".join([*family, version]), dig(found, "plan")
 
 

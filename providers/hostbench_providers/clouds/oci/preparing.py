@@ -54,7 +54,7 @@ async def _image(api: Api, request: LaunchRequest) -> Any:
     if not (usable := {age: image for image in found if (age := _release(image))}):
         raise BadRequest(
             f"OCI has no Oracle Linux {_OLDEST_RELEASE} or later GPU image for "
-            f"{request.instance_type} in {api.region}. Give --image."
+            f"{request.instance_type} in {api.region}. Set `image`."
         )
     return usable[max(usable)]
 
