@@ -102,6 +102,9 @@ class Forked:
             time.sleep(0.001)
         return {stage for stage in STAGES if self.is_at(stage, home)}
 
+    def thaw(self):
+        self._send(signal.SIGCONT)
+
     def is_at(self, stage, home):
         if stage == "committed" and not Path(f"{home.database}.wal").exists():
             return False

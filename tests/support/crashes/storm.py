@@ -22,7 +22,7 @@ active = false
 """
 # What a kill waits for, and the most that it lingers after that, in seconds.
 _AIMS = [(None, 0.5), ("writing", 0.05), ("committed", 0.02), ("committed", 0), ("publishing", 0)]
-_PATIENCE_SECONDS = {None: 0, "locked": 30, "writing": 30, "committed": 30, "publishing": 1.5}
+_PATIENCE_SECONDS = {None: 0, "locked": 30, "writing": 30, "committed": 30, "publishing": 10}
 _POLL_SECONDS = {"committed": 0.004, "publishing": 0.001}
 _LISTED = """
     SELECT DISTINCT h.name FROM quarantines q JOIN hosts h ON h.id = q.host_id
@@ -104,17 +104,22 @@ class _Killer:
         return True
 
     def _kill(self, role, aim, delay):
+        until = time.monotonic() + _PATIENCE_SECONDS[aim]
         while True:
             _require_no_error(self._cast)
-            until = time.monotonic() + _PATIENCE_SECONDS[aim]
             while time.monotonic() < until and not role.process.is_at(aim, self._home):
                 time.sleep(_POLL_SECONDS.get(aim, 0.02))
             time.sleep(delay)
             doing = (process := role.process).freeze(self._home)
+            # The list is written in a few milliseconds, and is mostly done before the signal lands.
+            if aim == "publishing" and aim not in doing and time.monotonic() < until:
+                process.thaw()
+                continue
             if "writing" in doing:
                 self._cut_short.add(self._stamp())
             if process.kill_and_wait():
                 break
+            until = time.monotonic() + _PATIENCE_SECONDS[aim]
         with self._counting:
             self._outcome.kills[role.name] += 1
             self._outcome.landed.update(doing)
