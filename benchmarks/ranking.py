@@ -3,10 +3,11 @@
 The aim is 3 times the baseline plus a second. Each runs in a process of its own, after Python's
 imports, and the quickest of the repeats is shown. On a busy machine, go by the CPU seconds.
 
-    python benchmarks/ranking.py [--home HOME | --tenfold] [--imported] [--only TASK...]
+    python benchmarks/ranking.py [--home HOME | --no-tenfold] [--imported] [--only TASK...]
 """
 
 import argparse
+import gc
 import multiprocessing
 import resource
 import time
@@ -56,6 +57,8 @@ TASKS = {
 
 def measure(name, home, repeats):
     """Seconds, CPU seconds and peak gigabytes."""
+    # As the command line does.
+    gc.set_threshold(50_000)
     # The libraries put off some imports until their first query.
     duckdb.sql("SELECT ?", params=[utc_now()]).to_arrow_table().to_pylist()
     times = []
@@ -83,10 +86,10 @@ def arguments():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--home", type=Path, help="one that reference_fleet.py made")
-    source.add_argument("--tenfold", action="store_true", help="also at ten times the data")
+    source.add_argument("--no-tenfold", action="store_true", help="not at ten times the data")
     parser.add_argument("--scale", type=float, default=1)
     parser.add_argument("--imported", action="store_true", help="launches come from a file")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=list(TASKS), default=TARGETED)
     return parser.parse_args()
 
@@ -101,10 +104,10 @@ def rows(folder):
         yield Row(f"`{name}`", times[name], "s", target, bare, "a bare GROUP BY")
         yield Row("its CPU", cpu, "s", None, bare_cpu, "a bare GROUP BY")
         yield Row("its memory", peak, "GB")
-    if given.tenfold:
+    if not (given.home or given.no_tenfold):
         home = built(folder / "tenfold", 10 * given.scale, given)
         for name, before in times.items():
-            seconds, _, peak = apart(measure, name, home, given.repeats)
+            seconds, _, peak = apart(measure, name, home, min(given.repeats, 2))
             work = f"`{name}` at ten times the data"
             yield Row(work, seconds, "s", harness.ratio_at_most(12), before, "a tenth of it")
             yield Row("its memory", peak, "GB", harness.at_most(4, "GB"))

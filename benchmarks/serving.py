@@ -38,7 +38,7 @@ from support import needs, server  # noqa: E402
 
 ENTRIES = HOSTS = 2500
 LOOK_UP = "/v1/quarantine/check?id=listed-1234&id=i-0123456789abcdef0"
-WRK_SECONDS, ROUNDS, SCRAPE_SECONDS = 2, 3, 15
+WRK_SECONDS, ROUNDS, BUSY_ROUNDS, SCRAPE_SECONDS = 2, 5, 7, 15
 BEGAN = utc_now()
 _EMPTY_SERVER = """
 import sys
@@ -154,8 +154,8 @@ def idle_look_ups(served):
 
 def busy_look_ups(served, idle_rate, minutes):
     ours = []
-    for _ in range(ROUNDS):
-        time.sleep(minutes * 10)
+    for _ in range(BUSY_ROUNDS):
+        time.sleep(minutes * 50 / BUSY_ROUNDS)
         ours.append(wrk(served.url + LOOK_UP))
     work, target = "look-ups while reports arrive", harness.ratio_at_least(0.5)
     return Row(work, median(ours), "a second", target, idle_rate, "the empty route, idle")
@@ -190,14 +190,15 @@ def intake(served, reports, idle_rate, minutes):
     yield Row("wait for an answer, in the last tenth", late, "s", harness.at_most(5, "s"))
     used = sum(map(cpu_seconds, family(served.process.pid)[1:]))
     yield Row("processor time of a report, HTTP apart", used * 1000 / count, "ms")
-    half, bounded = len(posting.memory) // 2, harness.ratio_at_most(1.25)
-    first, second = max(posting.memory[:half]), max(posting.memory[half:])
-    yield Row("peak memory in the second half", second, "MB", bounded, first, "the first half")
+    # In the first third it starts its children.
+    third, bounded = len(posting.memory) // 3, harness.ratio_at_most(1.25)
+    middle, last = max(posting.memory[third:-third]), max(posting.memory[-third:])
+    yield Row("peak memory in the last third", last, "MB", bounded, middle, "the middle third")
 
 
 def rows(folder):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--minutes", type=float, default=2)
+    parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--history", type=Path, metavar="HOME")
     given, reports = parser.parse_args(), Reports(folder)
     with server.Server(listed_home(folder, given.history)) as served:
