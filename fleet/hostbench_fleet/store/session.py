@@ -1,7 +1,6 @@
 """Typed reads and batched writes on an open connection."""
 
 import contextlib
-import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -10,7 +9,7 @@ from typing import Any, TypeVar, cast
 import duckdb
 import pyarrow as pa
 from pydantic import TypeAdapter
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from hostbench_fleet.store.rows import Meta, Row
 
@@ -45,7 +44,7 @@ class Session:
     def select(self, kind: type[R], where: str = "true", *parameters: object) -> list[R]:
         rows = self.query(f"SELECT * FROM {kind.TABLE} WHERE {where}", *parameters)
         for row in rows:
-            row.update({name: json.loads(row[name]) for name in kind.JSON_FIELDS})
+            row.update({name: from_json(row[name]) for name in kind.JSON_FIELDS})
         typed: list[R] = _adapter(cast(type, kind)).validate_python(rows)
         return typed
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from hostbench.probe.command import Command
 
@@ -21,6 +22,8 @@ class PciBus:
     nvswitches: int
 
 
+# A host's bus never changes, and all hosts of a type have the same.
+@lru_cache(maxsize=16)
 def parse(text: str) -> PciBus:
     files = dict(line.partition("\t")[::2] for line in text.splitlines())
     classes = [

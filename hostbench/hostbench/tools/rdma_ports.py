@@ -24,6 +24,7 @@ IBSTAT = Command("ibstat", argv=("ibstat",))
 MAX_PORTS = 1024
 _CARD = re.compile(r"^[ \t]*CA '([^'\n]{1,64})'", re.MULTILINE)
 _PORT = re.compile(r"^[ \t]*Port (\d{1,3}):", re.MULTILINE)
+_NUMBER = re.compile(r"\d{1,20}(\.\d{1,6})?")
 _PORT_FILE = re.compile(rf"{_ROOT}/([^/]+)/ports/(\d+)/state")
 
 
@@ -83,7 +84,8 @@ def _port(device: str, number: int, card: str, block: str) -> Port:
 def parse_sysfs(text: str) -> Ports:
     files = dict(line.partition("\t")[::2] for line in text.splitlines())
     ports = []
-    for match in filter(None, map(_PORT_FILE.fullmatch, files)):
+    states = (path for path in files if path.endswith("/state"))
+    for match in filter(None, map(_PORT_FILE.fullmatch, states)):
         folder = match[0].removesuffix("/state")
         counters = {name: files.get(f"{folder}/counters/{name}") for name in COUNTERS}
         ports.append(
@@ -111,5 +113,5 @@ def _value(label: str, block: str) -> str:
 
 
 def _leading_number(text: str) -> float:
-    match = re.match(r"\d{1,20}(\.\d{1,6})?", text)
+    match = _NUMBER.match(text)
     return float(match[0]) if match else 0.0
