@@ -1,18 +1,21 @@
 """Hosts, the real server and an autoscaler, together."""
 
 import json
+import re
+import shutil
 import signal
 import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from hostbench import CouldNotTell, LaunchReporter, QuarantineClient
 from hostbench.probe.command import Evidence
 from hostbench.times import utc_now
-from support import fleet, host_files, needs, reporting, smi
+from support import fleet, host_files, manual, needs, reporting, smi
 from support.cli import finish
 from support.server import READ, REPORT, TOKENS, WRITE, Server
 from support.standins import xid_line
@@ -158,3 +161,30 @@ def test_the_example_replaces_a_host_that_fails(server):
     assert row["boot_success"]["n"] == 3
     (entry,) = server.get("/v1/quarantine").json["entries"]
     assert "node" not in entry["ids"] and bad in entry["ids"]
+
+
+def as_the_manual_says(page, start, server):
+    """Runs the page's command that starts so, on this host and for this server."""
+    text = "".join(manual.blocks(manual.ROOT / "docs" / page, "sh")).replace("\\\n", "")
+    (line,) = (each for each in text.splitlines() if each.startswith(start))
+    line = re.sub(r"\bURL\b|https://hostbench\.internal:8443", server.url, line)
+    line = line.replace("python3", sys.executable)
+    return subprocess.run(["sh", "-c", line], capture_output=True, text=True, timeout=120)
+
+
+def test_the_manuals_examples_for_a_host_and_an_autoscaler(
+    pyz, server, machine, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(pyz, "probe.pyz")
+    host_files.aws(machine.root, fleet.instance(1))
+    assert as_the_manual_says("autoscaler.md", "python3 probe.pyz admit", server).returncode == 0
+    machine.gpus(smi.report({4: smi.REMAP_FAILURE}))
+    assert as_the_manual_says("pyz.md", "python3 probe.pyz", server).returncode == 1
+    assert json.loads(as_the_manual_says("pyz.md", "curl", server).stdout)["quarantined"]
+    assert json.loads(as_the_manual_says("serve.md", "curl", server).stdout)["matches"] == []
+    node, replaced = SimpleNamespace(name=fleet.instance(1), provider_id="unknown"), []
+    (example,) = manual.blocks(manual.ROOT / "docs/autoscaler.md", "python")
+    exec(example, {"url": server.url, "node": node, "replace": replaced.append})
+    assert replaced == [node]
+    assert b"hostbench_launches_pending 1" in server.get("/metrics").body
