@@ -174,3 +174,9 @@ def test_a_read_that_goes_on_meanwhile_ends_with_the_one_that_failed(home):
             assert names() == [{"name": "node"}]
         with pytest.raises(ZeroDivisionError), db.meanwhile(lambda second: second.query(endless)):
             raise ZeroDivisionError
+        with (
+            pytest.raises(duckdb.InterruptException),
+            db.meanwhile(lambda s: s.query(endless)) as end,
+        ):
+            threading.Timer(0.5, db.interrupt).start()
+            end()

@@ -138,11 +138,10 @@ def _open(home: Home, *, write: bool) -> Iterator[Session]:
     with trouble.explained(home), locks.turn(home.path, write=write):
         if write:
             _prepare_to_write(home)
-        with (
-            _connect(home, write) as connection,
-            giving_way.watched(home.path, None if write else connection.interrupt),
-        ):
-            yield Session(connection)
+        with _connect(home, write) as connection:
+            db = Session(connection)
+            with giving_way.watched(home.path, None if write else db.interrupt):
+                yield db
 
 
 def _prepare_to_write(home: Home) -> None:

@@ -26,6 +26,13 @@ class Session:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
+        self._others: list[duckdb.DuckDBPyConnection] = []
+
+    def interrupt(self) -> None:
+        """From any thread. It stops what runs `meanwhile` too."""
+        for each in (self._connection, *self._others):
+            with contextlib.suppress(duckdb.Error):
+                each.interrupt()
 
     def execute(self, sql: str, *parameters: object) -> None:
         self._connection.execute(sql, parameters or None)
@@ -104,6 +111,7 @@ class Session:
         (place,) = self.query("SELECT current_database() AS name")
         with self._connection.cursor() as second, ThreadPoolExecutor(1) as thread:
             second.execute(f'USE "{place["name"]}"; {SET_UP}')
+            self._others.append(second)
             reading = thread.submit(read, Session(second))
             try:
                 yield reading.result
@@ -111,6 +119,7 @@ class Session:
                 # DuckDB forgets an interrupt that comes between two queries.
                 while wait([reading], _POLL_SECONDS).not_done:
                     second.interrupt()
+                self._others.remove(second)
 
     @contextlib.contextmanager
     def _incoming(self, rows: Sequence[Row]) -> Iterator[None]:
