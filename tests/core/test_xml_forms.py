@@ -47,3 +47,18 @@ def test_hosts_with_one_form_keep_their_own_values():
     xml_forms._form.cache_clear()
     assert [nvidia_smi.parse(each).gpus[3].temperature.core_c for each in reports] == [41, 97]
     assert xml_forms._form.cache_info().hits == 1
+
+
+def test_jobs_that_come_and_go_make_no_new_form():
+    job = "<processes><process_info><process_name>a</processes></process_name></process_info>"
+    busy = (idle := smi.report()).replace("</gpu>", f"{job}</processes></gpu>", 3)
+    xml_forms._form.cache_clear()
+    assert nvidia_smi.parse(busy) == nvidia_smi.parse(idle)
+    assert xml_forms._form.cache_info().hits == 1
+
+
+def test_a_form_whose_paths_are_huge_is_not_kept():
+    long = "t" * 2000
+    text = f"<root><a><{long}>{''.join(f'<b{n}>1</b{n}>' for n in range(300))}</{long}></a></root>"
+    assert xml_forms.children(text) == safe_xml.children(text)
+    assert xml_forms._form(tuple(xml_forms._VALUE.split(text)[::2])) is None

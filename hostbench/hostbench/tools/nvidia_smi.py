@@ -27,8 +27,9 @@ COMMAND = Command(
     retry_on=r"_hw_\w*slowdown>Active<|>(ERR!|Unknown Error)<",
 )
 
-# Unused. The first is most of the text; the second holds unescaped text of anyone's choosing.
-_DROPPED = ("supported_clocks", "process_name")
+# Unused. The first is most of the text; the second holds unescaped text of anyone's choosing;
+# the rest would give each host a form of its own.
+_DROPPED = ("supported_clocks", "process_name", "processes", "accounted_processes")
 _NUMBER = re.compile(r"(-?[0-9]{1,20}(?:\.[0-9]{1,9})?)(?: ?[A-Za-z%]{1,3})?")
 _REASON = re.compile(r"clocks_[a-z]+_reasons/clocks_(?:event|throttle)_reason_(\w+)")
 _FAULT_SIGNS = ("gpu is lost", "gpu requires reset", "err!", "unknown error")

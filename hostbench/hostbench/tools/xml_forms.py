@@ -40,9 +40,11 @@ def _blanks(count: int) -> Sequence[str]:
 
 @lru_cache(maxsize=_FORMS_KEPT)
 def _form(around: tuple[str, ...]) -> Sequence[Child] | None:
-    """None if a blank is only part of a value, as after the `>` of `a > b`."""
+    """None if it is too large to keep, or a blank is only part of a value, as in `a > b`."""
     blanks = zip(around, _blanks(len(around) - 1))
     form = safe_xml.children("".join(f"{tags}>{blank}</" for tags, blank in blanks) + around[-1])
+    if sum(len(path) for each in form for path in each.leaves) > _MAX_CHARS:
+        return None
     texts = (text for each in form for text in (each.text, *each.leaves.values()))
     return None if any(_BLANK in text[1:] for text in texts) else form
 
