@@ -25,7 +25,7 @@ from hostbench.observation import Expected
 from hostbench.policy import Policy
 from hostbench.records import CheckResult
 from hostbench.times import utc_now
-from hostbench_fleet import ledger
+from hostbench_fleet import intake, ledger
 from hostbench_fleet.config import Config, SshConfig, load_config
 from hostbench_fleet.engines import connection, jobs, outlines, results
 from hostbench_fleet.engines.outbox import Outbox
@@ -46,7 +46,7 @@ from hostbench_fleet.store.rows import (
 )
 from hostbench_providers.clouds.base import CloudSettings
 from hostbench_providers.schedulers.base import Node, SchedulerSettings
-from support import fleet, temporal
+from support import fleet, records, temporal
 from support.certificates import certificate
 from support.clouds.bench import Bench
 from support.sweeps import TYPE, FolderScheduler
@@ -288,3 +288,10 @@ def test_the_outbox_outlives_its_worker_and_no_bad_result_blocks_it(home):
     asyncio.run(Outbox(home, Answers()).flush(60))
     left = sorted(each.name.partition("-")[2] for each in home.path.glob("outbox/*"))
     assert left == ["a.v1.json.gz.refused", "b.v1.json.gz"]
+
+
+def test_a_cancel_stands_against_a_worker_that_was_refused_its_launch():
+    (intent,) = records.launches(records.P5, pending=1)
+    called_off = replace(intent, outcome="cancelled", detail=intake.REAPED)
+    assert results.merged(called_off, replace(intent, outcome="our_error")).outcome == "cancelled"
+    assert results.merged(called_off, replace(intent, outcome="ok")).outcome == "ok"

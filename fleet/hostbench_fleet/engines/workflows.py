@@ -52,7 +52,8 @@ class LaunchWorkflow:
         return deleting.result()
 
     async def _launch_and_check(self, job: LaunchJob) -> Progress:
-        if _is_cancelled():
+        # The mark keeps a workflow that an earlier release began on its own path.
+        if _is_cancelled() and workflow.patched("cancelled-before-launch"):
             return Progress(Trace(job.intent, may_exist=False), cut_short="cancelled")
         left = max(job.intent.expires_at - workflow.now(), timedelta()) + _PAST_EXPIRY
         try:
