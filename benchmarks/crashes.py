@@ -20,6 +20,7 @@ _LANDED = {
     "writing": "in a write",
     "committed": "between a commit and its checkpoint",
     "publishing": "writing `quarantine.json`",
+    "child": "in a write by the server's child",
 }
 
 

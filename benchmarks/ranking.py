@@ -1,7 +1,7 @@
 """How long do `rank` and `reliability` take over all history, beside one bare GROUP BY?
 
-The aim is 3 times the baseline plus a second. Each runs in a process of its own, after Python's
-imports, and the quickest of the repeats is shown. On a busy machine, go by the CPU seconds.
+The aim is 3 times the baseline plus a second. Each run is a new process, timed after Python's
+imports, and the median is shown. On a busy machine, go by the CPU seconds.
 
     python benchmarks/ranking.py [--home HOME | --no-tenfold] [--imported] [--only TASK...]
 """
@@ -12,6 +12,7 @@ import multiprocessing
 import resource
 import time
 from pathlib import Path
+from statistics import median
 
 import duckdb
 import harness
@@ -55,19 +56,22 @@ TASKS = {
 }
 
 
-def measure(name, home, repeats):
+def once(name, home):
     """Seconds, CPU seconds and peak gigabytes."""
     # As the command line does.
     gc.set_threshold(50_000)
     # The libraries put off some imports until their first query.
     duckdb.sql("SELECT ?", params=[utc_now()]).to_arrow_table().to_pylist()
-    times = []
-    for _ in range(repeats):
-        wall, cpu = time.monotonic(), time.process_time()
-        assert len(TASKS[name](home)), f"{name} found nothing"
-        times.append((time.monotonic() - wall, time.process_time() - cpu))
+    wall, cpu = time.monotonic(), time.process_time()
+    assert len(TASKS[name](home)), f"{name} found nothing"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return *map(min, zip(*times, strict=True)), peak
+    return time.monotonic() - wall, time.process_time() - cpu, peak
+
+
+def measure(names, home, repeats):
+    """By name, the median of each figure. They take turns, so that all meet the same machine."""
+    rounds = [{name: apart(once, name, home) for name in names} for _ in range(repeats)]
+    return {n: list(map(median, zip(*(each[n] for each in rounds), strict=True))) for n in names}
 
 
 def apart(function, *arguments, **options):
@@ -95,21 +99,20 @@ def arguments():
 
 
 def rows(folder):
-    given, times = arguments(), {}
+    given = arguments()
     home = Home(given.home) if given.home else built(folder / "home", given.scale, given)
-    bare, bare_cpu, _ = apart(measure, "baseline", home, given.repeats)
-    for name in given.only:
-        times[name], cpu, peak = apart(measure, name, home, given.repeats)
+    found = measure(["baseline", *given.only], home, given.repeats)
+    bare, bare_cpu, _ = found.pop("baseline")
+    for name, (seconds, cpu, peak) in found.items():
         target = WITHIN_BASELINE if name in TARGETED else None
-        yield Row(f"`{name}`", times[name], "s", target, bare, "a bare GROUP BY")
-        yield Row("its CPU", cpu, "s", None, bare_cpu, "a bare GROUP BY")
+        yield Row(f"`{name}`", seconds, "s", target, bare, "a bare GROUP BY")
+        yield Row("its CPU", cpu, "s", None, bare_cpu, "the same")
         yield Row("its memory", peak, "GB")
     if not (given.home or given.no_tenfold):
         home = built(folder / "tenfold", 10 * given.scale, given)
-        for name, before in times.items():
-            seconds, _, peak = apart(measure, name, home, min(given.repeats, 2))
-            work = f"`{name}` at ten times the data"
-            yield Row(work, seconds, "s", harness.ratio_at_most(12), before, "a tenth of it")
+        for name, (seconds, _, peak) in measure(given.only, home, min(given.repeats, 3)).items():
+            work, target = f"`{name}` at ten times the data", harness.ratio_at_most(12)
+            yield Row(work, seconds, "s", target, found[name][0], "a tenth of it")
             yield Row("its memory", peak, "GB", harness.at_most(4, "GB"))
 
 

@@ -39,7 +39,17 @@ from support import needs, server  # noqa: E402
 ENTRIES = HOSTS = 2500
 LOOK_UP = "/v1/quarantine/check?id=listed-1234&id=i-0123456789abcdef0"
 WRK_SECONDS, ROUNDS, BUSY_ROUNDS, SCRAPE_SECONDS = 2, 5, 7, 15
+FAILURES = 5
 BEGAN = utc_now()
+# The reference fleet's hosts cannot be reached. With so many listed, the breaker would trip.
+_CONFIG = """
+[sweep]
+passive = false
+active = false
+[quarantine]
+fleet_count = 100000
+pool_count = 100000
+"""
 _EMPTY_SERVER = """
 import sys
 from fastapi import FastAPI, Response
@@ -65,8 +75,7 @@ def listed_home(folder, history):
     when = None, now, now, now
     with ledger.changing(home, now) as db:
         db.set_meta(simulated="false")
-        # The reference fleet's hosts cannot be reached, and must not be looked for.
-        home.config_file.write_text("[sweep]\npassive = false\nactive = false\n")
+        home.config_file.write_text(_CONFIG)
         db.insert([Host(each, each, now, instance_id=f"i-{each}") for each in names])
         db.insert([Quarantine(e, e, "host", None, None, *why, *when) for e in names])
         db.insert([Quarantine(gpu_of(e), e, "gpu", gpu_of(e), None, *why, *when) for e in names])
@@ -127,17 +136,14 @@ class Posting(threading.Thread):
             self.answers.append((due, time.monotonic()))
 
 
-def seconds_to_show(served, reports):
+def seconds_to_show(served, reports, host):
     """From posting a failure to the first look-up that finds its host."""
-    text = reports.text(HOSTS, utc_now())
+    text = reports.text(host, utc_now())
     failed = text.replace("<remapped_row_failure>No", "<remapped_row_failure>Yes", 1)
     assert failed != text
-    # The breaker would hold it back, with so many listed.
-    with served.home.config_file.open("a") as config:
-        config.write("[quarantine]\nfleet_count = 100000\npool_count = 100000\n")
-    with ThreadPoolExecutor(1) as host:
-        began, reply = time.monotonic(), host.submit(served.post, "/v1/reports", failed.encode())
-        while not served.get(f"/v1/quarantine/check?id=node{HOSTS}").json["quarantined"]:
+    with ThreadPoolExecutor(1) as thread:
+        began, reply = time.monotonic(), thread.submit(served.post, "/v1/reports", failed.encode())
+        while not served.get(f"/v1/quarantine/check?id=node{host}").json["quarantined"]:
             assert not reply.done() or reply.result().json["quarantined"], reply.result().body
             time.sleep(0.02)
         return time.monotonic() - began
@@ -155,7 +161,7 @@ def idle_look_ups(served):
 def busy_look_ups(served, idle_rate, minutes):
     ours = []
     for _ in range(BUSY_ROUNDS):
-        time.sleep(minutes * 50 / BUSY_ROUNDS)
+        time.sleep(minutes * 45 / BUSY_ROUNDS)
         ours.append(wrk(served.url + LOOK_UP))
     work, target = "look-ups while reports arrive", harness.ratio_at_least(0.5)
     return Row(work, median(ours), "a second", target, idle_rate, "the empty route, idle")
@@ -176,6 +182,8 @@ def intake(served, reports, idle_rate, minutes):
     posting.start()
     scraping = ThreadPoolExecutor(1).submit(list, scrapes(served, posting))
     yield busy_look_ups(served, idle_rate, minutes)
+    shown = max(seconds_to_show(served, reports, 2 * HOSTS + n) for n in range(FAILURES))
+    yield Row("from a failure to its entry meanwhile, the slowest", shown, "s")
     posting.join()
     seconds, are_whole = zip(*scraping.result(), strict=True)
     whole = harness.Target("every figure, each time", lambda _: all(are_whole))
@@ -204,8 +212,9 @@ def rows(folder):
     with server.Server(listed_home(folder, given.history)) as served:
         yield (idle := idle_look_ups(served))
         served.post("/v1/reports", reports.body(HOSTS, utc_now()))
-        shown, target = seconds_to_show(served, reports), harness.at_most(1, "s")
-        yield Row("from posting a failure to finding its entry", shown, "s", target)
+        shown = max(seconds_to_show(served, reports, HOSTS + n) for n in range(FAILURES))
+        work = f"from posting a failure to finding its entry, the slowest of {FAILURES}"
+        yield Row(work, shown, "s", harness.at_most(1, "s"))
         yield from intake(served, reports, idle.baseline, given.minutes)
 
 

@@ -15,8 +15,9 @@ from support import needs
 from support.cli import Ran
 from support.server import TOKENS, Server
 
-# In a write, `committed` has a log on disk that is not yet checkpointed.
-STAGES = "locked", "writing", "committed", "publishing"
+# In a write, `committed` has a log on disk that is not yet checkpointed. With `child`, the
+# writer is the process that a busy server stores through.
+STAGES = "locked", "writing", "committed", "publishing", "child"
 _OWN_MOUNTS = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
 _MOUNT = 'mount -t tmpfs -o size=24m tmpfs "$0" && exec "$@"'
 
@@ -98,7 +99,9 @@ class Forked:
     def freeze(self, home):
         """Stops it, and gives the stages that it is at."""
         self._send(signal.SIGSTOP)
-        while self.poll() is None and not self._is_stopped():
+        while self.poll() is None and not all(map(_is_stopped, [self.pid, *self._children()])):
+            # Again, for a child that was only just starting.
+            self._send(signal.SIGSTOP)
             time.sleep(0.001)
         return {stage for stage in STAGES if self.is_at(stage, home)}
 
@@ -110,26 +113,23 @@ class Forked:
             return False
         if stage == "publishing" and not any(home.path.glob(f".{home.quarantine_file.name}.*")):
             return False
-        mode = self._lock_on(home.path / "lock")
+        holders = self._children() + ([] if stage == "child" else [self.pid])
+        mode = _lock_on(home.path / "lock", holders)
         return bool(mode) if stage == "locked" else mode == "WRITE"
 
-    def _lock_on(self, path):
-        inode = path.stat().st_ino if path.exists() else None
-        for line in Path("/proc/locks").read_text().splitlines():
-            mode, pid, file, *_ = line.split()[-5:]
-            if pid == str(self.pid) and file.endswith(f":{inode}"):
-                return mode
-        return None
-
-    def _is_stopped(self):
+    def _children(self):
+        found = []
         with contextlib.suppress(OSError):
-            return ") T " in Path(f"/proc/{self.pid}/stat").read_text()
-        return True
+            for file in Path(f"/proc/{self.pid}/task").glob("*/children"):
+                found += map(int, file.read_text().split())
+        return found
 
     def _send(self, number):
         with self._turn:
             if self.status is None:
-                os.kill(self.pid, number)
+                for pid in (self.pid, *self._children()):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, number)
 
 
 class ForkedServer(Server):
@@ -145,6 +145,21 @@ class ForkedServer(Server):
     @property
     def log(self):
         return self.process.log
+
+
+def _lock_on(path, holders):
+    inode = path.stat().st_ino if path.exists() else None
+    for line in Path("/proc/locks").read_text().splitlines():
+        mode, pid, file, *_ = line.split()[-5:]
+        if int(pid) in holders and file.endswith(f":{inode}"):
+            return mode
+    return None
+
+
+def _is_stopped(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] in "TZ"
+    return True
 
 
 def _can_mount(folder):

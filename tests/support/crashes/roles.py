@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import itertools
+import re
 import signal
 import threading
 import time
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 from websockets.exceptions import WebSocketException
 
 from hostbench.times import rfc3339
+from hostbench_app.api.side_process import BUSY_ITEMS
 from support import needs, records, smi
 from support.crashes.visitor import visit
 from support.server import Server, event, posted_report
@@ -116,7 +118,10 @@ class Serve(Role):
             # With GPUs of its own, or it would be taken for another host's hardware.
             xml = smi.report({1: smi.REMAP_FAILURE} if is_broken else {})
             self._reports = {number: posted_report(name, nvidia_smi=_own_gpus(xml, number))}
-        reply = self._post("/v1/reports", self._reports[number])
+        # So many make the server store through a child, for the rest of its life.
+        copies = BUSY_ITEMS if number % 6 == 5 else 1
+        sent = self._reports[number]
+        reply = self._post("/v1/reports", sent | {"hosts": sent["hosts"] * copies})
         assert reply.json["quarantined"] == is_broken, reply
         self.promises.reports.add(reply.json["reports"][0]["id"])
         self.promises.quarantined.update([name] * is_broken)
@@ -130,7 +135,7 @@ class Serve(Role):
 
     def _post(self, path, body):
         reply = self._client.post(path, body)
-        if reply.status == 503 and "was busy" in reply.json["detail"]:
+        if reply.status == 503 and re.search("was busy|child process", reply.json["detail"]):
             raise _Busy
         assert reply.status == 200, reply
         return reply
