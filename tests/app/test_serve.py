@@ -220,7 +220,9 @@ def test_reads_go_on_while_many_posts_wait_for_the_database(server):
             assert posts.pop(17).result().status == 422
             assert [server.get(path).status for path in (*READS[:2], "/healthz")] == [200] * 3
             assert not any(each.done() for each in posts)
-        answered = [each.result().json["reports"][0]["host"] for each in posts]
+        replies = [each.result().json for each in posts]
+    assert [each["detail"] for each in replies if "detail" in each] == []
+    answered = [each["reports"][0]["host"] for each in replies]
     assert answered == [f"crowd-{n}" for n in range(40) if n != 17]
 
 

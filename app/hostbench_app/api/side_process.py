@@ -85,8 +85,6 @@ def _outcome(work: Callable[[], object]) -> tuple[object, Exception | None]:
 
 
 def serve() -> None:
-    # Where processors are short, look-ups come first.
-    os.nice(_NICENESS)
     without_pandas.unless_needed(())
     # Parsing makes many objects and no cycles, and the default would look for some all the time.
     gc.set_threshold(50_000)
@@ -96,6 +94,10 @@ def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     try:
+        _send(_outcome(pickle.load(sys.stdin.buffer)), answers)
+        # Where processors are short, look-ups come first. But posts wait for the first answer,
+        # which has seconds of importing to do.
+        os.nice(_NICENESS)
         while True:
             _send(_outcome(pickle.load(sys.stdin.buffer)), answers)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
