@@ -14,6 +14,7 @@ from hostbench_app.api import posts, reads, schemas
 from hostbench_app.api.access import Access
 from hostbench_app.api.errors import Route
 from hostbench_app.api.metrics import Metrics
+from hostbench_app.api.shortcut import Shortcut
 from hostbench_fleet.home import Home
 from hostbench_fleet.serving.current_list import CurrentList
 from hostbench_fleet.serving.schedules import Schedule
@@ -41,6 +42,8 @@ def build(home: Home, access: Access, schedules: Sequence[Schedule]) -> FastAPI:
     posts.add_probe(reporting, home)
     for router in (reading, reporting, writing, _open_to_all(listing)):
         app.include_router(router, responses={503: _OUR_TROUBLE})
+    (look_up,) = (e for e in reading.routes if isinstance(e, Route) and e.path == reads.LOOK_UP)
+    app.add_middleware(Shortcut, route=look_up)
     return app
 
 

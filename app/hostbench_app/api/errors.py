@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
@@ -17,6 +18,7 @@ from hostbench_fleet.serving.schedules import cause_of
 # For each status, in a minute.
 MAX_LINES = 30
 _log = logging.getLogger("hostbench")
+Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 
 
 class _Refusals:
@@ -48,17 +50,15 @@ class Route(APIRoute):
     async def guard(self, request: Request) -> None:
         """Runs first. As one of FastAPI's dependencies it would cost more than a look-up does."""
 
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+    async def guarded(self, handle: Handler, request: Request) -> Response:
+        try:
+            await self.guard(request)
+            return await handle(request)
+        except Exception as error:
+            return _answer(request, _as_refusal(error))
 
-        async def guarded(request: Request) -> Response:
-            try:
-                await self.guard(request)
-                return await handle(request)
-            except Exception as error:
-                return _answer(request, _as_refusal(error))
-
-        return guarded
+    def get_route_handler(self) -> Handler:
+        return partial(self.guarded, super().get_route_handler())
 
 
 def _as_refusal(error: Exception) -> HTTPException:

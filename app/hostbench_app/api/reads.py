@@ -25,6 +25,7 @@ from hostbench_fleet.ranking.selection import Filters, Market, read_groups
 from hostbench_fleet.serving.current_list import CurrentList
 from hostbench_fleet.serving.readings import require_database
 
+LOOK_UP = "/v1/quarantine/check"
 MAX_IDS = 1000
 _JSON = "application/json"
 _IDS = {"type": "array", "items": {"type": "string"}, "maxItems": MAX_IDS}
@@ -46,7 +47,7 @@ def add_list(router: APIRouter, listing: CurrentList) -> None:
             return Response(status_code=304, headers=headers)
         return Response(listed.body, media_type=_JSON, headers=headers)
 
-    @router.get("/v1/quarantine/check", response_model=schemas.LookUp, openapi_extra=_TAKES_IDS)
+    @router.get(LOOK_UP, response_model=schemas.LookUp, openapi_extra=_TAKES_IDS)
     async def check(request: Request) -> Response:
         """Whether any of the ids is listed."""
         ids, now = _ids_in(request), utc_now()
