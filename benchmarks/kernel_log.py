@@ -11,7 +11,7 @@ import random
 import harness
 from harness import Row
 
-BYTES, STORM_LINES, REPEATS = 100 * 10**6, 800_000, 3
+BYTES, STORM_LINES, REPEATS = 100 * 10**6, 800_000, 5
 ORDINARY = (
     "ena 0000:00:05.0 ens5: Link is Up, {0} queues, LLQ is on",
     'audit: type=1400 audit({0}.{1}:7): apparmor="STATUS" operation="profile_load" pid={1}',
@@ -42,25 +42,38 @@ def write_log(path, size, storm_lines):
 
 def inspect(path, codes):
     command = [harness.HOSTBENCH, "--home", path.parent / "home", "inspect", "--json", path]
-    runs = [harness.measure(command, statuses=[int(bool(codes))]) for _ in range(REPEATS)]
-    assert json.loads(runs[0].stdout)["results"][0]["facts"]["xid_codes"] == codes
-    return min(run.cpu_seconds for run in runs), max(run.peak_mb for run in runs)
+    run = harness.measure(command, statuses=[int(bool(codes))])
+    assert json.loads(run.stdout)["results"][0]["facts"]["xid_codes"] == codes
+    return run
+
+
+def by_turns(*works):
+    """The least CPU and the highest peak of each. Taking turns, all meet the same machine."""
+    rounds = [[work() for work in works] for _ in range(REPEATS)]
+    return [
+        (min(run.cpu_seconds for run in runs), max(run.peak_mb for run in runs))
+        for runs in zip(*rounds, strict=True)
+    ]
 
 
 def rows(folder):
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    seconds, peak = inspect(write_log(folder / "storm.log", BYTES, STORM_LINES), [13, 79])
+    large = write_log(folder / "storm.log", BYTES, STORM_LINES)
     small = write_log(folder / "quarter.log", BYTES // 4, STORM_LINES // 4)
-    quarter, small_peak = inspect(small, [13, 79])
+    (seconds, peak), (quarter, small_peak) = by_turns(
+        lambda: inspect(large, [13, 79]), lambda: inspect(small, [13, 79])
+    )
     work, under = "`inspect`, 100 MB with 800,000 Xids", harness.at_most(150, "MB")
     yield Row(f"{work}: memory", peak, "MB", under, small_peak, "a quarter of it")
     linear = harness.Target("linear: at most 4.4x", lambda row: row.ratio <= 4.4)
     yield Row(f"{work}: time", seconds, "CPU-s", linear, quarter, "a quarter of it")
     clean = write_log(folder / "clean.log", BYTES, 0)
     count = ["grep", "-c", "NVRM: Xid", clean]
-    grep = min(harness.measure(count, statuses=[1]).cpu_seconds for _ in range(REPEATS))
+    (seconds, _), (grep, _) = by_turns(
+        lambda: inspect(clean, []), lambda: harness.measure(count, statuses=[1])
+    )
     work, target = "`inspect`, 100 MB without Xids", harness.ratio_at_most(10)
-    yield Row(work, inspect(clean, [])[0], "CPU-s", target, grep, "`grep -c`")
+    yield Row(work, seconds, "CPU-s", target, grep, "`grep -c`")
 
 
 if __name__ == "__main__":

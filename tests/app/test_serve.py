@@ -164,12 +164,20 @@ def test_other_bad_requests(server):
     assert server.get("/v1/quarantine/check?id=").is_refusal(422, "id is empty")
     assert server.get("/v1/rankings?by=luck").is_refusal(422, "by", "reliability")
     assert server.get("/v1/rankings?since=soon").is_refusal(422, "read since 'soon'")
-    assert server.get(REPORTS).is_refusal(405)
+    assert server.get(REPORTS).is_refusal(405) and server.post(READS[1], b"{}").is_refusal(405)
     assert server.get("/docs").is_refusal(404) and server.get("/redoc").is_refusal(404)
 
 
+@pytest.fixture
+def own_server(home):
+    with Server(home) as server:
+        yield server
+
+
 @pytest.mark.slow
-def test_5000_launches_of_an_autoscaler_end_up_in_rank(server, capsys):
+def test_5000_launches_of_an_autoscaler_end_up_in_rank(own_server, capsys):
+    # A fleet this large has its metrics kept for a minute, which the other tests would then see.
+    server = own_server
     kind = {"provider": "gcp", "instance_type": "a3-highgpu-8g"}
     since = utc_now().replace(microsecond=0) - timedelta(days=1)
     endings = ["stockout"] * 10 + ["boot_failed"] * 2 + ["ready"] * 88
