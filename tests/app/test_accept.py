@@ -73,6 +73,7 @@ flops_per_token = 4e11
             gate.unlink(missing_ok=True)
     shown = cli("accept", "--show")
     assert shown.status == 3 and "Unfinished" in shown.out
+    needs.wait_for(nodes[1].is_unlocked)
     nodes[1].prints("fio", outputs.fio())
     probes = nodes[0].calls("ib_write_bw")
 

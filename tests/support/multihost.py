@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import fcntl
 import itertools
 import json
 import socket
@@ -93,6 +94,15 @@ class Node(StandIns):
             name, f"{first}\nsetsid sleep 600 & echo $! > {file}.new; mv {file}.new {file}; wait"
         )
         return lambda: int(file.read_text()) if file.exists() else None
+
+    def is_unlocked(self):
+        """The load of a run that was killed holds the lock until it has ended."""
+        with (self.folder / "lock").open() as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+        return True
 
     @property
     def via(self):
