@@ -3,6 +3,7 @@
 A quiet server never starts one. It ends when its pipe closes, so it never outlives the server.
 """
 
+import contextlib
 import gc
 import os
 import pickle
@@ -12,6 +13,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any, Generic, TypeVar, cast
 
 from hostbench.errors import CouldNotTell
@@ -84,6 +86,14 @@ def _outcome(work: Callable[[], object]) -> tuple[object, Exception | None]:
         return None, error
 
 
+def _lower_priority() -> None:
+    """On Linux each thread has its own, and DuckDB's have started by now."""
+    wanted = os.nice(_NICENESS)
+    for thread in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, int(thread.name), wanted)
+
+
 def serve() -> None:
     without_pandas.unless_needed(())
     # Parsing makes many objects and no cycles, and the default would look for some all the time.
@@ -97,7 +107,7 @@ def serve() -> None:
         _send(_outcome(pickle.load(sys.stdin.buffer)), answers)
         # Where processors are short, look-ups come first. But posts wait for the first answer,
         # which has seconds of importing to do.
-        os.nice(_NICENESS)
+        _lower_priority()
         while True:
             _send(_outcome(pickle.load(sys.stdin.buffer)), answers)
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
