@@ -295,3 +295,5 @@ def test_a_cancel_stands_against_a_worker_that_was_refused_its_launch():
     called_off = replace(intent, outcome="cancelled", detail=intake.REAPED)
     assert results.merged(called_off, replace(intent, outcome="our_error")).outcome == "cancelled"
     assert results.merged(called_off, replace(intent, outcome="ok")).outcome == "ok"
+    over_quota = replace(intent, outcome="our_error", error="quota", detail="No vCPUs are left.")
+    assert results.merged(called_off, over_quota) == over_quota

@@ -116,8 +116,8 @@ def merged(stored: Launch, told: Launch) -> Launch:
 def _verdict(stored: Launch, told: Launch) -> dict[str, Any]:
     """The first one stands, unless it is only the reaper's note that there was none."""
     fields = ("outcome", "detail", "error", "boot_seconds")
-    # A worker that was refused its launch, after a cancel, has nothing to add.
-    was_refused = told.outcome == "our_error" and not told.instance_id
+    # A worker that was refused its launch, after a cancel, has nothing to add. A cloud's error has.
+    was_refused = told.outcome == "our_error" and not (told.instance_id or told.error)
     if told.outcome == "pending" or (was_refused and stored.outcome == "cancelled"):
         return {}
     if stored.outcome == "pending" or stored.detail == intake.REAPED:
