@@ -1,6 +1,6 @@
 """A healthy 8-GPU host made of the tests' stand-in tools, with output of a real host's size.
 
-`nvidia-smi -q -x` from driver 580 on eight H100s is about 210 kB. Each GPU has 209 values, and a
+`nvidia-smi -q -x` from driver 580 on eight H100s is over 200 kB. Each GPU has 209 values, and a
 list of 222 clocks. The tests' fixture has only the values that are judged; the rest are made up.
 """
 

@@ -24,7 +24,7 @@ NO_GPU = finding(
     "error",
     "unknown",
     "No NVIDIA GPU was found on this machine.",
-    "Run this on a GPU host. If this one should have GPUs, enrol it with `hosts add --type`.",
+    "Run this on a GPU host. If this is one, give --type to `hosts add` or to the .pyz.",
 )
 
 

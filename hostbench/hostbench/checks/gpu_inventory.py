@@ -66,7 +66,7 @@ def _judge_count(seen: Observation, gpus: tuple[Gpu, ...]) -> Judgement:
                 f"nvidia-smi lists {len(gpus)} of the {seen.pci_bus.gpus} GPUs on the PCI bus."
             )
             next_step = (
-                "Normal in a container. Otherwise enrol it with `hosts add --type`, and check it."
+                "Normal in a container. Otherwise give --type to `hosts add` or to the .pyz."
             )
             yield finding("gpus_not_listed", "warn", "unknown", message, next_step)
         return
