@@ -10,7 +10,15 @@ import duckdb
 
 from hostbench.errors import BadInput, CouldNotTell
 from hostbench_fleet.home import Home
-from hostbench_fleet.store import attaching, giving_way, leftovers, locks, schema, trouble
+from hostbench_fleet.store import (
+    attaching,
+    checkpointing,
+    giving_way,
+    leftovers,
+    locks,
+    schema,
+    trouble,
+)
 from hostbench_fleet.store.session import Session
 
 _OUTSIDER_WAIT_SECONDS = 2.0
@@ -68,13 +76,14 @@ def writing(home: Home) -> Iterator[Session]:
         raise BadInput(f"Cannot make the home {home.path}: {error.strerror}.") from error
     _require_not_lost(home)
     with _open(home, write=True) as db:
+        was_cut_short = _has_log(home)
         _migrate(db, _version(home, db))
         leftovers.tidy(home)
         yield db
         # Closing would do it too, but in silence. DuckDB drops a log that it cannot read, so
         # nothing may be acknowledged while it is only there.
         if _has_log(home):
-            db.execute("CHECKPOINT")
+            checkpointing.checkpoint(db, is_retry=was_cut_short)
 
 
 @contextlib.contextmanager
