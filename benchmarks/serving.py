@@ -19,6 +19,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 from statistics import median
 
@@ -40,7 +41,7 @@ ENTRIES = HOSTS = 2500
 LOOK_UP = "/v1/quarantine/check?id=listed-1234&id=i-0123456789abcdef0"
 WRK_SECONDS, ROUNDS, BUSY_ROUNDS, SCRAPE_SECONDS = 2, 5, 7, 15
 FAILURES = 5
-BEGAN = utc_now()
+BEGAN, UNTHINNED = utc_now(), timedelta(minutes=55)
 # The reference fleet's hosts cannot be reached. With so many listed, the breaker would trip.
 _CONFIG = """
 [sweep]
@@ -175,6 +176,16 @@ def scrapes(served, posting):
         posting.join(SCRAPE_SECONDS)
 
 
+def require_stored(home, answers):
+    """Of a long run only the end, since retention thins what is an hour old."""
+    since, first_due = utc_now() - UNTHINNED, time.monotonic() - UNTHINNED.total_seconds()
+    with database.reading(home) as db:
+        (stored,) = db.query(
+            "SELECT count(*) AS n FROM reports WHERE checked_at > ?", max(BEGAN, since)
+        )
+    assert stored["n"] >= sum(due > first_due for due, _ in answers)
+
+
 def intake(served, reports, idle_rate, minutes):
     for host in range(HOSTS):
         reports.prepare(host)
@@ -188,9 +199,7 @@ def intake(served, reports, idle_rate, minutes):
     seconds, are_whole = zip(*scraping.result(), strict=True)
     whole = harness.Target("every figure, each time", lambda _: all(are_whole))
     yield Row("the slowest `/metrics` meanwhile", max(seconds), "s", whole)
-    with database.reading(served.home) as db:
-        (stored,) = db.query("SELECT count(*) AS n FROM reports WHERE checked_at > ?", BEGAN)
-    assert stored["n"] > len(posting.answers)
+    require_stored(served.home, posting.answers)
     waits = [answered - due for due, answered in sorted(posting.answers)]
     taken, target = len(waits) / minutes, harness.at_least(HOSTS, "a minute")
     yield Row(f"reports judged and stored, for {minutes:g} min", taken, "a minute", target)
