@@ -41,7 +41,7 @@ ENTRIES = HOSTS = 2500
 LOOK_UP = "/v1/quarantine/check?id=listed-1234&id=i-0123456789abcdef0"
 WRK_SECONDS, ROUNDS, BUSY_ROUNDS, SCRAPE_SECONDS = 2, 5, 7, 15
 FAILURES = 5
-BEGAN, UNTHINNED = utc_now(), timedelta(minutes=55)
+UNTHINNED = timedelta(minutes=55)
 # The reference fleet's hosts cannot be reached. With so many listed, the breaker would trip.
 _CONFIG = """
 [sweep]
@@ -176,20 +176,19 @@ def scrapes(served, posting):
         posting.join(SCRAPE_SECONDS)
 
 
-def require_stored(home, answers):
+def require_stored(home, began, answers):
     """Of a long run only the end, since retention thins what is an hour old."""
     since, first_due = utc_now() - UNTHINNED, time.monotonic() - UNTHINNED.total_seconds()
+    passes = "SELECT count(*) AS n FROM reports WHERE status = 'pass' AND checked_at > ?"
     with database.reading(home) as db:
-        (stored,) = db.query(
-            "SELECT count(*) AS n FROM reports WHERE checked_at > ?", max(BEGAN, since)
-        )
+        (stored,) = db.query(passes, max(began, since))
     assert stored["n"] >= sum(due > first_due for due, _ in answers)
 
 
 def intake(served, reports, idle_rate, minutes):
     for host in range(HOSTS):
         reports.prepare(host)
-    posting = Posting(served, reports, count := round(minutes * HOSTS))
+    posting, began = Posting(served, reports, count := round(minutes * HOSTS)), utc_now()
     posting.start()
     scraping = ThreadPoolExecutor(1).submit(list, scrapes(served, posting))
     yield busy_look_ups(served, idle_rate, minutes)
@@ -199,7 +198,7 @@ def intake(served, reports, idle_rate, minutes):
     seconds, are_whole = zip(*scraping.result(), strict=True)
     whole = harness.Target("every figure, each time", lambda _: all(are_whole))
     yield Row("the slowest `/metrics` meanwhile", max(seconds), "s", whole)
-    require_stored(served.home, posting.answers)
+    require_stored(served.home, began, posting.answers)
     waits = [answered - due for due, answered in sorted(posting.answers)]
     taken, target = len(waits) / minutes, harness.at_least(HOSTS, "a minute")
     yield Row(f"reports judged and stored, for {minutes:g} min", taken, "a minute", target)
