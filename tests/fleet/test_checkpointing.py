@@ -1,11 +1,8 @@
 import os
 
 import pyarrow as pa
-import pytest
 
-from hostbench.errors import HostbenchError
 from hostbench_fleet.store import checkpointing, database
-from hostbench_fleet.store.session import Session
 
 MB = 10**6
 
@@ -30,9 +27,9 @@ def test_merging_old_evidence_does_not_hold_it_all_in_memory(home, monkeypatch):
     allow(monkeypatch, 30 * MB)
     held, checkpoint = [], checkpointing.checkpoint
 
-    def watched(db: Session, **how):
+    def watched(db):
         db.execute("SET threads = 1")
-        checkpoint(db, **how)
+        checkpoint(db)
         held.extend(db.query("SELECT sum(memory_usage_bytes) AS n FROM duckdb_memory()"))
         db.execute("RESET threads")
 
@@ -44,14 +41,10 @@ def test_merging_old_evidence_does_not_hold_it_all_in_memory(home, monkeypatch):
     assert len(held) == 16 and max(each["n"] for each in held) < 60 * MB
 
 
-def test_a_checkpoint_that_runs_out_of_memory_loses_nothing_and_the_next_succeeds(
-    home, monkeypatch
-):
-    with database.writing(home) as db:
-        add_evidence(db)
+def test_a_write_whose_checkpoint_needs_more_memory_still_reaches_the_file(home, monkeypatch):
     allow(monkeypatch, 1)
-    with pytest.raises(HostbenchError, match="Checkpoint failed"), database.writing(home) as db:
-        add_evidence(db)
-    with database.writing(home) as db:
-        add_evidence(db)
+    for _ in range(3):
+        with database.writing(home) as db:
+            add_evidence(db)
+        assert not any(each.stat().st_size for each in home.path.glob("*.wal"))
     assert stored(home) == 1500

@@ -4,8 +4,13 @@ Now and then a checkpoint merges a table's small row groups. A full one of evide
 and left alone DuckDB keeps every block that it reads and writes on the way.
 """
 
+import re
+
+import duckdb
+
 from hostbench_fleet.store.session import Session
 
+_OUT_OF_MEMORY = re.compile("Out of Memory|(could not|failed to) (allocate|pin)")
 # For each thread, about what DuckDB asks for as its least.
 _LEAST_BYTES, _BYTES_A_THREAD = 400_000_000, 125_000_000
 # On top of what is in use, so that setting it spills nothing.
@@ -17,9 +22,17 @@ _LIMITS = """
 """
 
 
-def checkpoint(db: Session, *, is_retry: bool) -> None:
-    """A retry has no limit, in case that is what the last try failed on."""
+class NeedsMoreMemory(Exception):
+    """As very large evidence does. The log is whole, and the connection is of no more use."""
+
+
+def checkpoint(db: Session) -> None:
     (limits,) = db.query(_LIMITS, _LEAST_BYTES, _BYTES_A_THREAD)
-    if not is_retry and limits["enough"] < limits["allowed"]:
+    if limits["enough"] < limits["allowed"]:
         db.execute("SET memory_limit = ?", f"{limits['enough']}B")
-    db.execute("CHECKPOINT")
+    try:
+        db.execute("CHECKPOINT")
+    except duckdb.Error as error:
+        if _OUT_OF_MEMORY.search(str(error)):
+            raise NeedsMoreMemory from error
+        raise

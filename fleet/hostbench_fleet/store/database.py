@@ -75,15 +75,18 @@ def writing(home: Home) -> Iterator[Session]:
     except OSError as error:
         raise BadInput(f"Cannot make the home {home.path}: {error.strerror}.") from error
     _require_not_lost(home)
-    with _open(home, write=True) as db:
-        was_cut_short = _has_log(home)
-        _migrate(db, _version(home, db))
-        leftovers.tidy(home)
-        yield db
-        # Closing would do it too, but in silence. DuckDB drops a log that it cannot read, so
-        # nothing may be acknowledged while it is only there.
-        if _has_log(home):
-            checkpointing.checkpoint(db, is_retry=was_cut_short)
+    try:
+        with _open(home, write=True) as db:
+            _migrate(db, _version(home, db))
+            leftovers.tidy(home)
+            yield db
+            # Closing would do it too, but in silence. DuckDB drops a log that it cannot read, so
+            # nothing may be acknowledged while it is only there.
+            if _has_log(home):
+                checkpointing.checkpoint(db)
+    except checkpointing.NeedsMoreMemory:
+        with _open(home, write=True) as db:
+            db.execute("CHECKPOINT")
 
 
 @contextlib.contextmanager
